@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::{Notify, oneshot};
+use tokio::time::Instant;
 
 use super::lease::Membership;
 use crate::store::{Backend, EntryKey, Reply, Request, damaged, patiently};
@@ -16,6 +17,9 @@ use crate::{Error, ErrorKind, Result};
 
 /// How long a process that is ending waits for its last releases, which need a new connection.
 const FAREWELL: Duration = Duration::from_secs(3);
+
+/// On an idle runtime, these take some tens of microseconds. A timer would take a millisecond.
+const MOST_YIELDS: usize = 64;
 
 pub(super) struct Dispatcher {
     pub(super) backend: Arc<dyn Backend>,
@@ -136,11 +140,12 @@ impl Dispatcher {
         )
     }
 
-    async fn deliver(&self, batch: &[Request]) {
+    /// Returns how many jobs there will be if each caller asks again.
+    async fn deliver(&self, batch: &[Request]) -> usize {
         let mut attempts = 0;
         let outcome = patiently(&self.backend, || {
             attempts += 1;
-            self.backend.apply(batch)
+            apply(&*self.backend, batch)
         })
         .await;
         let repeated = attempts > 1;
@@ -151,10 +156,24 @@ impl Dispatcher {
             // Those behind have waited on the same silence. Renewal finds what they leave.
             jobs.extend(queue.jobs.drain(..));
         }
+        let expected = jobs.len() + queue.jobs.len();
         drop(queue);
         let replies = outcome.unwrap_or_else(|error| vec![Err(error); jobs.len()]);
         for (job, reply) in jobs.into_iter().zip(replies) {
             job.finish(reply.map(|reply| Answer { reply, repeated }));
+        }
+        expected
+    }
+
+    /// Lets the callers that were just answered run first, since many ask again at once. Otherwise
+    /// they fall into two groups, and each pays for a commit.
+    async fn gather(&self, expected: usize, limit: Duration) {
+        let (began, enough) = (Instant::now(), expected.min(self.backend.batch_limit()));
+        for _ in 0..MOST_YIELDS {
+            if locked(&self.queue).jobs.len() >= enough || began.elapsed() > limit {
+                return;
+            }
+            tokio::task::yield_now().await;
         }
     }
 }
@@ -182,11 +201,18 @@ impl Job {
     }
 }
 
+/// One reply that may have been lost fails the batch, so that it is sent again.
+async fn apply(backend: &dyn Backend, batch: &[Request]) -> Result<Vec<Result<Reply>>> {
+    let replies = backend.apply(batch).await?;
+    let mut errors = replies.iter().filter_map(|reply| reply.as_ref().err());
+    match errors.find(|error| error.kind() == ErrorKind::Unreachable) {
+        Some(error) => Err(error.clone()),
+        None => Ok(replies),
+    }
+}
+
 /// Takes the oldest jobs, but none that would follow a write to the same lock.
 fn take_batch(jobs: &mut VecDeque<Job>, limit: usize) -> Vec<Job> {
-    if jobs.len() == 1 {
-        return jobs.drain(..).filter(Job::is_wanted).collect();
-    }
     let mut batch = Vec::with_capacity(jobs.len().min(limit));
     let mut later = Vec::new();
     let mut written = HashMap::with_capacity(batch.capacity());
@@ -214,10 +240,10 @@ impl Drain {
     async fn run(mut self) {
         if let Some(dispatcher) = &self.0 {
             while let Some(batch) = dispatcher.next_batch() {
-                dispatcher.deliver(&batch).await;
-                // Callers that ask again at once can then share the next batch.
+                let sent = Instant::now();
+                let expected = dispatcher.deliver(&batch).await;
                 if batch.len() > 1 {
-                    tokio::task::yield_now().await;
+                    dispatcher.gather(expected, sent.elapsed() / 4).await;
                 }
             }
         }
@@ -251,7 +277,7 @@ impl Drop for Dispatcher {
             while !jobs.is_empty() {
                 let batch = take_batch(&mut jobs, backend.batch_limit());
                 let batch: Vec<_> = batch.into_iter().map(|job| job.request).collect();
-                drop(patiently(&backend, || backend.apply(&batch)).await);
+                drop(patiently(&backend, || apply(&*backend, &batch)).await);
             }
             backend.rest().await;
         };

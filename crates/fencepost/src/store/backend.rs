@@ -62,6 +62,7 @@ pub(crate) trait Backend: fmt::Display + Send + Sync + 'static {
     ///
     /// One call runs at a time. A batch need not be atomic. It has at most one request for each
     /// lock that [`writes`](Request::writes), and one request's failure should spare the others.
+    /// If any is `Unreachable`, the whole batch is sent again.
     async fn apply(&self, batch: &[Request]) -> Result<Vec<Result<Reply>>>;
 
     /// Like [`watch`](Backend::watch), if that takes no request and misses nothing from now on.
@@ -165,17 +166,6 @@ impl Request {
         }
     }
 
-    pub(crate) fn key(&self) -> Option<&EntryKey> {
-        match self {
-            Self::Add(NewEntry { key, .. })
-            | Self::Look { key, .. }
-            | Self::Arm { key, .. }
-            | Self::Write { key, .. }
-            | Self::Remove(key) => Some(key),
-            Self::Read(_) => None,
-        }
-    }
-
     pub(crate) fn writes(&self) -> bool {
         !matches!(self, Self::Look { .. } | Self::Read(_))
     }
@@ -194,6 +184,16 @@ pub(crate) enum Reply {
 }
 
 impl Reply {
+    /// For an entry with no one ahead, and no lock-delay to wait out.
+    pub(crate) fn first(mode: Mode, ticket: Option<Ticket>) -> Self {
+        Self::Queued(Standing {
+            mode,
+            ticket,
+            ahead: Vec::new(),
+            delay: None,
+        })
+    }
+
     pub(crate) fn done_if(entry_was_there: bool) -> Self {
         if entry_was_there {
             Self::Done
@@ -201,6 +201,14 @@ impl Reply {
             Self::Absent
         }
     }
+}
+
+/// A request's position in its batch, and its reply.
+pub(crate) type Numbered = (usize, Result<Reply>);
+
+pub(crate) fn in_order(mut replies: Vec<Numbered>) -> Vec<Result<Reply>> {
+    replies.sort_unstable_by_key(|&(at, _)| at);
+    replies.into_iter().map(|(_, reply)| reply).collect()
 }
 
 /// An entry's place in its queue.

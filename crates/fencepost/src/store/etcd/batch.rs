@@ -11,9 +11,9 @@ use super::question::{Step, stored};
 use super::queue::Survey;
 use super::roster::Member;
 use super::wire::{Delete, Txn};
+use crate::Result;
 use crate::name::Name;
 use crate::store::{Reply, Request};
-use crate::{ErrorKind, Result};
 
 /// etcd takes 128 operations by default, and counts a nested transaction's on top.
 pub(super) const MAX_OPERATIONS: usize = 124;
@@ -38,7 +38,7 @@ impl Etcd {
     }
 
     async fn answer(&self, batch: &[Request]) -> Result<Vec<Result<Reply>>> {
-        let replies = match (self.together(batch).await, batch) {
+        Ok(match (self.together(batch).await, batch) {
             (Ok(replies), _) => replies,
             (Err(fault), [request]) => vec![self.recover(request, fault).await],
             (Err(fault), _) if fault.is_unreachable() && fault.reason != Reason::LeaseMissing => {
@@ -46,12 +46,7 @@ impl Etcd {
             }
             // One ended lease or forbidden key makes etcd refuse the whole transaction.
             (Err(_), _) => join_all(batch.iter().map(|request| self.alone(request))).await,
-        };
-        let mut errors = replies.iter().filter_map(|reply| reply.as_ref().err());
-        match errors.find(|error| error.kind() == ErrorKind::Unreachable) {
-            Some(error) => Err(error.clone()),
-            None => Ok(replies),
-        }
+        })
     }
 
     async fn alone(&self, request: &Request) -> Result<Reply> {
@@ -83,6 +78,9 @@ impl Etcd {
     async fn together(&self, batch: &[Request]) -> Result<Vec<Result<Reply>>, Fault> {
         let questions = Vec::from_iter(batch.iter().map(|request| self.question(request)));
         let mut meta = self.cached_meta().await?;
+        if let Some(steps) = self.try_flat(&questions, &meta).await? {
+            return Ok(self.finish_all(steps, meta.floor).await);
+        }
         let answer = loop {
             let ops = questions
                 .iter()
@@ -96,9 +94,13 @@ impl Etcd {
         let (revision, mut outcomes) = (answer.header.revision, answer.into_outcomes());
         let step = |asked| self.step(asked, &mut outcomes, revision, &meta);
         let steps: Vec<_> = self.expected(questions.into_iter().map(step).collect())?;
+        Ok(self.finish_all(steps, meta.floor).await)
+    }
+
+    async fn finish_all(&self, steps: Vec<Result<Step<'_>>>, floor: i64) -> Vec<Result<Reply>> {
         let surveys = self.surveys(&steps).await;
-        let finish = |step| self.finish(step, &surveys, meta.floor);
-        Ok(join_all(steps.into_iter().map(finish)).await)
+        let finish = |step| self.finish(step, &surveys, floor);
+        join_all(steps.into_iter().map(finish)).await
     }
 
     async fn surveys<'a>(&self, steps: &[Result<Step<'a>>]) -> Surveys<'a> {

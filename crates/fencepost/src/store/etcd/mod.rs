@@ -7,6 +7,7 @@ mod connection;
 mod delay;
 mod examine;
 mod fault;
+mod flat;
 mod layout;
 mod lease;
 mod line;

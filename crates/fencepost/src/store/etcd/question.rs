@@ -78,7 +78,10 @@ impl Etcd {
                 });
                 Question::Look(key, seat(key), view.unwrap_or(View::Unknown))
             }
-            Request::Arm { key, delay } => Question::Arm(key, seat(key), *delay),
+            Request::Arm { key, delay } => {
+                self.seats.arm(key.id);
+                Question::Arm(key, seat(key), *delay)
+            }
             Request::Remove(key) => match seat(key) {
                 None if !self.seats.retire(key) => Question::Moot,
                 seat => Question::Remove(key, seat),
@@ -165,7 +168,7 @@ impl Etcd {
         blockers.iter().map(probe).collect()
     }
 
-    fn member(&self, seat: Seat, created: i64) -> Member {
+    pub(super) fn member(&self, seat: Seat, created: i64) -> Member {
         Member {
             created,
             slot: self.layout.slot(seat.slot).into(),

@@ -24,12 +24,18 @@ pub(super) struct Seat {
     pub(super) mode: Mode,
     /// The key's create revision, once the server has told it.
     pub(super) created: Option<i64>,
+    pub(super) may_be_armed: bool,
     /// A request may still be on its way that cannot tell this entry from a later one.
     is_spoilt: bool,
     lease: i64,
 }
 
 impl Seat {
+    /// Whether an earlier entry left this key, and the `Add` is being sent for the first time.
+    pub(super) fn is_handed_down(&self, key: &EntryKey) -> bool {
+        self.slot != key.id && !self.is_spoilt
+    }
+
     /// What a write must find in the key, if a later entry may get it.
     pub(super) fn tenure(&self) -> Option<i64> {
         self.created.filter(|_| !self.is_spoilt)
@@ -67,6 +73,7 @@ impl Seats {
                 slot: spare.unwrap_or(entry.key.id),
                 mode: entry.mode,
                 created: None,
+                may_be_armed: false,
                 is_spoilt: false,
                 lease,
             }
@@ -80,6 +87,12 @@ impl Seats {
     pub(super) fn confirm(&self, entry: Id, created: i64) {
         if let Some(seat) = locked(&self.0).by_entry.get_mut(&entry) {
             seat.created.get_or_insert(created);
+        }
+    }
+
+    pub(super) fn arm(&self, entry: Id) {
+        if let Some(seat) = locked(&self.0).by_entry.get_mut(&entry) {
+            seat.may_be_armed = true;
         }
     }
 

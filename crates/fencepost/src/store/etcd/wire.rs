@@ -339,6 +339,10 @@ impl Outcomes {
         self.0.next()?.found
     }
 
+    pub(super) fn skip(&mut self) -> Option<()> {
+        self.0.next().map(drop)
+    }
+
     pub(super) fn txn(&mut self) -> Option<TxnAnswer> {
         self.0.next()?.txn
     }

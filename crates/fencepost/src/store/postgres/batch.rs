@@ -1,23 +1,14 @@
-//! Turns a batch into one transaction or two, in which like requests share a call.
+//! Turns a batch into one transaction, in which like requests share a call.
 
 use std::collections::HashSet;
-use std::sync::atomic::Ordering;
 
-use futures_util::future::join;
 use serde::Deserialize;
 
 use super::Postgres;
 use super::calls::{Argument, Returned, call, call_on, uuid};
-use super::line::Line;
 use crate::name::Name;
-use crate::store::{NewEntry, Reply, Request, Standing, Ticket, tokens_exhausted};
-use crate::{ErrorKind, Issuer, Result, Token};
-
-/// A connection has one core of the server, so a batch of this size is halved over two.
-const WORTH_SPLITTING: usize = 32;
-
-/// A request's place in its batch, and its reply.
-type Numbered = (usize, Result<Reply>);
+use crate::store::{EntryKey, NewEntry, Reply, Request, Ticket, in_order, tokens_exhausted};
+use crate::{Issuer, Result, Token};
 
 /// Requests that one call answers, and their places in the batch.
 struct Group<'a> {
@@ -40,48 +31,7 @@ impl Postgres {
         // All clients take their turns in the order of the names, so that none deadlock.
         let mut order: Vec<usize> = (0..batch.len()).collect();
         order.sort_by_key(|&at| batch[at].name());
-        let mut replies = if batch.len() >= WORTH_SPLITTING && self.has_overflow().await {
-            let middle = batch[order[order.len() / 2]].name();
-            let (low, high) =
-                order.split_at(order.partition_point(|&at| batch[at].name() < middle));
-            let low = self.transact(&self.requests, batch, low);
-            let (low, high) = join(low, self.transact(&self.overflow, batch, high)).await;
-            low.into_iter().chain(high).collect()
-        } else {
-            self.transact(&self.requests, batch, &order).await
-        };
-        replies.sort_unstable_by_key(|(at, _)| *at);
-        let checked = replies.into_iter().map(|(_, reply)| match reply {
-            Err(error) if error.kind() == ErrorKind::Unreachable => Err(error),
-            reply => Ok(reply),
-        });
-        checked.collect()
-    }
-
-    /// A server that once has no connection to spare is not asked for it again.
-    async fn has_overflow(&self) -> bool {
-        // It counts as refused until it has answered, in case this call is dropped.
-        if self.overflow_refused.swap(true, Ordering::Relaxed) {
-            return false;
-        }
-        let is_there = self.overflow.is_available().await;
-        self.overflow_refused.store(!is_there, Ordering::Relaxed);
-        is_there
-    }
-
-    /// Answers the requests at the places in `order`. If the transaction fails, each has its error.
-    async fn transact(&self, line: &Line, batch: &[Request], order: &[usize]) -> Vec<Numbered> {
-        let outcome = self.try_transact(line, batch, order).await;
-        outcome.unwrap_or_else(|error| order.iter().map(|&at| (at, Err(error.clone()))).collect())
-    }
-
-    async fn try_transact(
-        &self,
-        line: &Line,
-        batch: &[Request],
-        order: &[usize],
-    ) -> Result<Vec<Numbered>> {
-        let groups = groups(batch, order);
+        let groups = groups(batch, &order);
         let takes_turn = |request: &&Request| !matches!(request, Request::Look { .. });
         let mut statements = String::new();
         if groups
@@ -96,7 +46,7 @@ impl Postgres {
         }
         statements.extend(groups.iter().map(Group::call));
 
-        let rows = line.transact(&statements).await?;
+        let rows = self.requests.transact(&statements).await?;
         let mut replies = Vec::with_capacity(order.len());
         for (group, row) in groups.iter().rev().zip(rows.iter().rev()) {
             replies.extend(
@@ -110,7 +60,7 @@ impl Postgres {
         if replies.len() != order.len() {
             return Err(self.bad_row());
         }
-        Ok(replies)
+        Ok(in_order(replies))
     }
 
     fn replies(&self, requests: &[&Request], row: &str) -> Result<Vec<Result<Reply>>> {
@@ -126,7 +76,7 @@ impl Postgres {
             Request::Remove(_) => {
                 let removed: Vec<String> = self.requests.parse(row)?;
                 let removed: HashSet<_> = removed.iter().filter_map(|id| uuid(id)).collect();
-                let keys = requests.iter().filter_map(|request| request.key());
+                let keys = requests.iter().filter_map(|request| grouped_key(request));
                 keys.map(|key| Ok(Reply::done_if(removed.contains(&key.id))))
                     .collect()
             }
@@ -139,16 +89,12 @@ impl Postgres {
             Outcome::First(token) => Token::new(token).ok_or_else(|| self.bad_row())?,
             Outcome::Other(returned) => return self.reply(returned),
         };
-        Ok(Reply::Queued(Standing {
-            mode: new.mode,
-            ticket: Some(Ticket {
-                issuer,
-                token,
-                floor,
-            }),
-            ahead: Vec::new(),
-            delay: None,
-        }))
+        let ticket = Ticket {
+            issuer,
+            token,
+            floor,
+        };
+        Ok(Reply::first(new.mode, Some(ticket)))
     }
 
     fn reply(&self, returned: Returned) -> Result<Reply> {
@@ -193,9 +139,20 @@ fn share_a_call(one: &Request, other: &Request) -> bool {
     }
 }
 
+/// The entry of a request that can share its call.
+fn grouped_key(request: &Request) -> Option<&EntryKey> {
+    match request {
+        Request::Add(NewEntry { key, .. }) | Request::Remove(key) => Some(key),
+        _ => None,
+    }
+}
+
 impl Group<'_> {
     fn call(&self) -> String {
-        let keys = self.requests.iter().filter_map(|request| request.key());
+        let keys = self
+            .requests
+            .iter()
+            .filter_map(|request| grouped_key(request));
         let (names, ids): (Vec<_>, Vec<_>) = keys.map(|key| (&key.name, key.id)).unzip();
         let (names, ids) = (Argument::Names(&names), Argument::Ids(&ids));
         match self.requests[0] {

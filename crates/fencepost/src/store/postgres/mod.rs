@@ -1,5 +1,5 @@
-//! The Postgres store, on at most three connections: one for requests, one for renewals and
-//! wake-ups, and one for half of a large batch.
+//! The Postgres store, on at most two connections: one for requests, and one for renewals and
+//! wake-ups.
 
 mod batch;
 mod bell;
@@ -10,7 +10,6 @@ mod setup;
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -28,8 +27,6 @@ use crate::{Error, Finding, Issuer, Result, Token};
 pub(super) struct Postgres {
     requests: Arc<Line>,
     renewals: Arc<Line>,
-    overflow: Line,
-    overflow_refused: AtomicBool,
     bell: Arc<Bell>,
 }
 
@@ -38,13 +35,11 @@ impl Postgres {
         let (target, waiters) = (Target::parse(url)?, Waiters::default());
         // It wakes no one: behind a pooler it could hear its own probe, on a borrowed backend.
         let requests = Arc::new(Line::new(target.clone(), Waiters::default()));
-        let renewals = Arc::new(Line::new(target.clone(), waiters.clone()));
+        let renewals = Arc::new(Line::new(target, waiters.clone()));
         let bell = Bell::new(waiters, requests.clone(), renewals.clone());
         Ok(Self {
             requests,
             renewals,
-            overflow: Line::new(target, Waiters::default()),
-            overflow_refused: AtomicBool::new(false),
             bell,
         })
     }
@@ -65,7 +60,7 @@ impl Postgres {
 impl Backend for Postgres {
     fn batch_limit(&self) -> usize {
         // Each request takes a slot in the server's lock table, which has 64 per connection.
-        128
+        64
     }
 
     async fn open_lease(&self, lease: Id, ttl: Duration) -> Result<Duration> {
@@ -145,7 +140,6 @@ impl Backend for Postgres {
 
     fn forget_connections(&self) {
         self.requests.hang_up();
-        self.overflow.hang_up();
     }
 }
 

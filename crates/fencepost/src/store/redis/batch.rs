@@ -3,7 +3,7 @@
 use futures_util::future::{join_all, join3};
 
 use super::{NO_MODES, Redis};
-use crate::store::{EntryKey, NewEntry, Reply, Request};
+use crate::store::{EntryKey, NewEntry, Reply, Request, in_order};
 use crate::{ErrorKind, Result};
 
 /// Requests of one kind, and their places in the batch.
@@ -44,12 +44,7 @@ impl Redis {
             };
             replies.extend(places.into_iter().zip(answered));
         }
-        replies.sort_unstable_by_key(|(at, _)| *at);
-        let checked = replies.into_iter().map(|(_, reply)| match reply {
-            Err(error) if error.kind() == ErrorKind::Unreachable => Err(error),
-            reply => Ok(reply),
-        });
-        checked.collect()
+        Ok(in_order(replies))
     }
 
     async fn answer_each(&self, batch: &[Request], places: &[usize]) -> Vec<Result<Reply>> {

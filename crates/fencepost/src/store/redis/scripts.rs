@@ -80,10 +80,9 @@ impl Layout {
 
     /// Deletes each key that is its entry's. Answers how many listeners were told, or nil.
     pub(super) fn release(&self, entries: &[&EntryKey]) -> Cmd {
-        let keys: Vec<_> = entries
-            .iter()
-            .flat_map(|key| self.keys(&key.name))
-            .collect();
+        let locks = entries.iter().map(|key| self.lock(&key.name));
+        let labels = entries.iter().map(|key| self.label(&key.name));
+        let keys = Vec::from_iter(locks.chain(labels));
         let ids: Vec<_> = entries.iter().map(|key| key.id.to_string()).collect();
         eval(
             include_str!("lua/release.lua"),

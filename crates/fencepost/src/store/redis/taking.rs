@@ -11,7 +11,7 @@ use super::bell::POLL;
 use super::ledger::{Entry, Lease, Ledger};
 use super::node::Lane;
 use super::quorum::{GRACE, Verdict, Votes};
-use crate::store::{Ahead, NewEntry, Reply, Standing, damaged};
+use crate::store::{Ahead, NewEntry, Reply, damaged};
 use crate::sync::locked;
 use crate::{Mode, Result};
 
@@ -202,12 +202,7 @@ fn holder(votes: &Votes<Option<Rival>>) -> Option<&Rival> {
 }
 
 pub(super) fn held() -> Reply {
-    Reply::Queued(Standing {
-        mode: Mode::Exclusive,
-        ticket: None,
-        ahead: Vec::new(),
-        delay: None,
-    })
+    Reply::first(Mode::Exclusive, None)
 }
 
 fn occupied(ends_in: Option<Duration>) -> Reply {

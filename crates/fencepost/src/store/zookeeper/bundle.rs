@@ -2,6 +2,8 @@
 //!
 //! A lock's folder is made with its first entry and deleted with its last. So if the transaction
 //! can create the folder, the entry is alone and no lock-delay runs, and nothing has to be read.
+//! Such a founder needs no claim, as a repeat cannot create the folder again.
+//!
 //! If any part fails nothing has changed, and each request goes its own way.
 
 use std::collections::HashMap;
@@ -14,11 +16,10 @@ use super::fault::Outcome;
 use super::folder::Details;
 use super::layout::marker;
 use super::meta::Meta;
-use super::requests::Numbered;
-use super::session::Session;
+use super::session::{Sent, Session};
 use super::tree::{Commit, Op};
 use crate::name::Name;
-use crate::store::{EntryKey, NewEntry, Reply, Request, Standing, Ticket};
+use crate::store::{EntryKey, NewEntry, Numbered, Reply, Request, Ticket};
 use crate::sync::locked;
 use crate::{ErrorKind, Mode, Result};
 
@@ -56,7 +57,6 @@ struct Part<'a> {
     position: usize,
     key: &'a EntryKey,
     folder: String,
-    claim: String,
     /// The entry's path, which lacks its suffix until it is created.
     path: String,
     step: Step<'a>,
@@ -64,7 +64,8 @@ struct Part<'a> {
 
 enum Step<'a> {
     Take(&'a NewEntry),
-    Release { marker: Option<String> },
+    /// With the paths of its marker and its claim, if it has them.
+    Release([Option<String>; 2]),
 }
 
 impl Zookeeper {
@@ -97,19 +98,23 @@ impl Zookeeper {
             Request::Add(entry) => {
                 let stem = self.layout.stem(entry.key.id, entry.mode);
                 let session = self.lease(entry.lease).ok()?;
+                // An earlier try may have left a claim, which this one would not see.
+                if locked(&session.entries).contains_key(&entry.key.id) {
+                    return None;
+                }
                 (session, &entry.key, stem, Step::Take(entry))
             }
             Request::Remove(key) => {
                 let (session, sent) = self.sender(key.id)?;
                 let marker = sent.may_be_armed.then(|| marker(&folder, key.id));
-                (session, key, sent.node?, Step::Release { marker })
+                let claim = (!sent.is_unclaimed).then(|| self.layout.claim(key.id));
+                (session, key, sent.node?, Step::Release([marker, claim]))
             }
             _ => return None,
         };
         let part = Part {
             position,
             key,
-            claim: self.layout.claim(key.id),
             path: format!("{folder}/{node}"),
             folder,
             step,
@@ -149,7 +154,12 @@ impl Zookeeper {
             let Step::Take(entry) = part.step else {
                 continue;
             };
-            locked(&session.entries).entry(entry.key.id).or_default();
+            let sent = Sent {
+                may_be_founder: true,
+                is_unclaimed: true,
+                ..Sent::default()
+            };
+            locked(&session.entries).insert(entry.key.id, sent);
             if ops.is_empty() {
                 ops.extend(tree.unchanged(&meta, &seal));
                 // All entries of a store have the same owner.
@@ -171,8 +181,13 @@ impl Zookeeper {
                 Ok(parts.filter_map(reply).collect())
             }
             Err(refusal) => {
-                for (part, _) in parts.filter(|&(_, at)| refusal == Commit::Taken(at)) {
-                    self.crowds.note(&part.key.name, 1);
+                for (part, at) in parts {
+                    if let Step::Take(entry) = part.step {
+                        session.remember(entry.key.id, |sent| sent.may_be_founder = false);
+                    }
+                    if refusal == Commit::Taken(at) {
+                        self.crowds.note(&part.key.name, 1);
+                    }
                 }
                 Ok(Vec::new())
             }
@@ -202,16 +217,12 @@ impl Zookeeper {
             sent.holds_alone = entry.mode == Mode::Exclusive;
         });
         Some(self.token(stat.czxid, meta.offset).map(|token| {
-            Reply::Queued(Standing {
-                mode: entry.mode,
-                ticket: Some(Ticket {
-                    issuer: meta.issuer,
-                    token,
-                    floor: meta.floor,
-                }),
-                ahead: Vec::new(),
-                delay: None,
-            })
+            let ticket = Ticket {
+                issuer: meta.issuer,
+                token,
+                floor: meta.floor,
+            };
+            Reply::first(entry.mode, Some(ticket))
         }))
     }
 }
@@ -222,15 +233,14 @@ impl Part<'_> {
         match &self.step {
             Step::Take(_) => {
                 ops.extend([
-                    Op::Create(&self.claim, data, CreateMode::Ephemeral),
                     Op::Create(&self.folder, &[], CreateMode::Container),
                     Op::Create(&self.path, data, CreateMode::EphemeralSequential),
                 ]);
                 ops.len() - 2
             }
-            Step::Release { marker } => {
-                ops.extend(marker.as_deref().map(Op::Delete));
-                ops.extend([&self.path, &self.claim, &self.folder].map(|path| Op::Delete(path)));
+            Step::Release(extras) => {
+                let paths = extras.iter().flatten().chain([&self.path, &self.folder]);
+                ops.extend(paths.map(|path| Op::Delete(path)));
                 ops.len() - 1
             }
         }

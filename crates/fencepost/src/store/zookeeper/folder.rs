@@ -37,7 +37,7 @@ impl Folder {
     }
 }
 
-/// The data of an entry, and of its claim.
+/// The data of an entry, and of any claim.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Details {
     pub(super) issuer: String,

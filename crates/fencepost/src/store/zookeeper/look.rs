@@ -26,11 +26,16 @@ impl Tree<'_> {
         // The floor is read last, so that it is no older than the queue.
         let (children, [claimed, home]) = self.children_then(&path, [&claim, &layout.home]).await?;
         let folder = self.sort_out(&path, children).await?;
-        let Some((position, claimed)) = folder.position(key.id).zip(claimed) else {
+        let Some(position) = folder.position(key.id) else {
             return Ok(None);
         };
         let own = &folder.entries[position];
-        let Some(mut found) = self.found(own, &claim, &claimed, home)? else {
+        let (source, node) = match claimed {
+            Some(claimed) => (claim, Some(claimed)),
+            None => (folder.path_of(own), self.data(&folder.path_of(own)).await?),
+        };
+        let Some(node) = node else { return Ok(None) };
+        let Some(mut found) = self.found(own, &source, &node, home)? else {
             return Ok(None);
         };
         if folder.entries.len() > 1 {

@@ -1,7 +1,8 @@
 //! Adds, finds and removes entries.
 //!
 //! A sequential node gets a new name each time it is created, so a repeated request would make
-//! two. Each entry is therefore created in one transaction with a claim, whose name is fixed.
+//! two. An entry is therefore created in one transaction with a claim, whose name is fixed. Only
+//! the founder of a folder may lack one, since its suffix is known: zero.
 //!
 //! Each entry that joins a queue leaves its name in the folder's data, so that the next can find
 //! it without reading the queue. That is a guess, which counts only if the suffixes confirm it.
@@ -23,11 +24,16 @@ const SHORT_QUEUE: usize = 32;
 
 impl Tree<'_> {
     /// `None` means that the entry was added before, and has ended since.
-    pub(super) async fn add(&self, entry: &NewEntry) -> Outcome<Option<Found>> {
+    pub(super) async fn add(
+        &self,
+        entry: &NewEntry,
+        may_be_founder: bool,
+    ) -> Outcome<Option<Found>> {
         let (layout, key) = (&self.store.layout, &entry.key);
         let (folder, claim) = (layout.folder(&key.name)?, layout.claim(key.id));
         let stem = layout.stem(key.id, entry.mode);
         let path = format!("{folder}/{stem}");
+        let founder = may_be_founder.then(|| format!("{path}0000000000"));
         // kazoo creates a lock's folder once, and fails if it is gone later.
         let (folder_mode, parent_mode) = match layout.scheme {
             Scheme::Native => (CreateMode::Container, CreateMode::Persistent),
@@ -45,6 +51,11 @@ impl Tree<'_> {
                 ops.push(Op::Create(&folder, &[], folder_mode));
             } else if layout.is_native() {
                 ops.push(Op::Set(&folder, stem.as_bytes()));
+                if let Some(founder) = &founder {
+                    // A transaction has no other way to check that a node is absent.
+                    let create = Op::Create(founder, &[], CreateMode::Ephemeral);
+                    ops.extend([create, Op::Delete(founder)]);
+                }
             }
             ops.push(Op::Create(&path, &data, CreateMode::EphemeralSequential));
             // A holder that takes and releases in a loop makes and deletes the folder in step with
@@ -76,7 +87,7 @@ impl Tree<'_> {
         Err(self.outraced(&folder))
     }
 
-    /// Fails with the refusal, unless that was because the claim exists.
+    /// Fails with the refusal, unless that was because the claim or the entry exists.
     async fn commit_and_look(
         &self,
         entry: &NewEntry,
@@ -88,14 +99,14 @@ impl Tree<'_> {
         if !(is_long && entry.mode == Mode::Exclusive && self.store.layout.is_native()) {
             let (committed, found) = join(self.commit(ops), self.look(key)).await;
             return match committed? {
-                Commit::Done | Commit::Taken(2) => found.map(Ok),
+                Commit::Done | Commit::Taken(2 | 4) => found.map(Ok),
                 refusal => Ok(Err(refusal)),
             };
         }
         let (last, written) = join(self.data(folder), self.write(ops)).await;
         let sent = match written? {
             Ok(results) => last?.and_then(|(stem, _)| behind(&stem, results.last()?)),
-            Err(Commit::Taken(2)) => None,
+            Err(Commit::Taken(2 | 4)) => None,
             Err(refusal) => return Ok(Err(refusal)),
         };
         self.look_again(key, &sent.unwrap_or_default())
@@ -108,7 +119,7 @@ impl Tree<'_> {
         let layout = &self.store.layout;
         let folder = layout.folder(&key.name)?;
         let (claim, marker) = (layout.claim(key.id), marker(&folder, key.id));
-        let mut is_claimed = true;
+        let mut is_claimed = !sent.is_unclaimed;
         if sent.node.is_none() {
             sent = self.find(&folder, key).await?;
         }

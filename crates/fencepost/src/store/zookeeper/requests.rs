@@ -9,12 +9,9 @@ use super::Zookeeper;
 use super::fault::Outcome;
 use super::session::{Sent, Session};
 use crate::id::Id;
-use crate::store::{EntryKey, NewEntry, Reply, Request};
+use crate::store::{EntryKey, NewEntry, Numbered, Reply, Request, in_order};
 use crate::sync::locked;
 use crate::{ErrorKind, Result};
-
-/// A request's position in its batch, and its reply.
-pub(super) type Numbered = (usize, Result<Reply>);
 
 impl Zookeeper {
     pub(super) async fn answer_all(&self, batch: &[Request]) -> Result<Vec<Result<Reply>>> {
@@ -23,8 +20,7 @@ impl Zookeeper {
         let (bundled, mut replies) =
             try_join(try_join_all(bundles), self.answer_each(others, batch)).await?;
         replies.extend(bundled.into_iter().flatten());
-        replies.sort_unstable_by_key(|&(at, _)| at);
-        Ok(replies.into_iter().map(|(_, reply)| reply).collect())
+        Ok(in_order(replies))
     }
 
     pub(super) async fn answer_each(
@@ -33,7 +29,7 @@ impl Zookeeper {
         batch: &[Request],
     ) -> Result<Vec<Numbered>> {
         let answer = async |at: usize| match self.explained(self.answer(&batch[at]).await) {
-            // Only a failure of the whole batch is retried.
+            // The batch will be sent again, so the others need not be waited for.
             Err(error) if error.kind() == ErrorKind::Unreachable => Err(error),
             reply => Ok((at, reply)),
         };
@@ -101,8 +97,13 @@ impl Zookeeper {
         self.layout.folder(&entry.key.name)?;
         let session = self.lease(entry.lease)?;
         let client = session.client(self).await?;
-        locked(&session.entries).entry(entry.key.id).or_default();
-        let Some(found) = self.tree(&client).add(entry).await? else {
+        let may_be_founder = {
+            let mut entries = locked(&session.entries);
+            let sent = entries.entry(entry.key.id).or_default();
+            sent.is_unclaimed = false;
+            sent.may_be_founder
+        };
+        let Some(found) = self.tree(&client).add(entry, may_be_founder).await? else {
             return Ok(Reply::Absent);
         };
         session.remember(entry.key.id, |sent| {

@@ -38,6 +38,10 @@ pub(super) struct Sent {
     /// Known once the server has answered.
     pub(super) node: Option<String>,
     pub(super) may_be_armed: bool,
+    /// It was sent in a bundle, which the server did not refuse.
+    pub(super) may_be_founder: bool,
+    /// It was never sent but in a bundle, so it has no claim.
+    pub(super) is_unclaimed: bool,
     /// It is exclusive, and was seen first in its queue with no lock-delay running.
     pub(super) holds_alone: bool,
     /// Entries that were seen ahead, and together keep it waiting. Empty if that is not known.

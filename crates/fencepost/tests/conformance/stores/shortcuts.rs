@@ -1,9 +1,10 @@
-//! On etcd and ZooKeeper a waiter seldom reads its whole queue. That must let no one in early.
+//! On etcd and ZooKeeper a waiter seldom reads its whole queue, and a lock that was free last time
+//! is taken in fewer steps. That must let no one in early.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use fencepost::{Guard, Lock, Store};
+use fencepost::{ErrorKind, Guard, Lock, Store};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
@@ -18,6 +19,9 @@ macro_rules! tests {
             a_first_waiter_that_leaves_during_a_lock_delay_hands_nothing_over
             a_holder_that_shares_the_lock_hands_nothing_over
             a_holder_in_a_tight_loop_cannot_keep_others_out_of_the_queue
+            a_taken_lock_and_a_revoked_grant_spare_the_rest_of_their_batch
+            a_lock_that_was_free_last_time_still_waits_out_a_lock_delay
+            a_lock_that_was_free_last_time_is_found_again_after_a_lost_reply
         );
     };
     ($site:expr, #[$ignore:meta], $($case:ident)+) => {$(
@@ -176,6 +180,68 @@ pub async fn a_holder_that_shares_the_lock_hands_nothing_over(site: &impl Site) 
         earlier.release().await.unwrap();
         soon(waiter).await.unwrap().release().await.unwrap();
     }
+}
+
+/// The guard keeps the lease, so that the next entries are on the same one.
+async fn use_once(store: &Store, names: &[&str]) -> Guard {
+    let anchor = store.lock("z").ttl(LONG).acquire().await.unwrap();
+    for name in names {
+        hold(store, name, LONG).await.release().await.unwrap();
+    }
+    anchor
+}
+
+pub async fn a_taken_lock_and_a_revoked_grant_spare_the_rest_of_their_batch(site: &impl Site) {
+    let (store, rival) = (open(site).await, open(site).await);
+    let _anchor = use_once(&store, &["a", "b", "c", "d"]).await;
+    let _taken = hold(&rival, "b", LONG).await;
+    let take = async |name| plain(&store, name, LONG).acquire_within(SHORT).await;
+    let (a, b, c, d) = tokio::join!(take("a"), take("b"), take("c"), take("d"));
+    failure(b, ErrorKind::Busy, "busy");
+
+    rival.revoke("c").await.unwrap();
+    let _successor = hold(&rival, "c", LONG).await;
+    let [a, c, d] = [a, c, d].map(|guard| guard.unwrap().release());
+    let (a, c, d) = tokio::join!(a, c, d);
+    a.and(d).unwrap();
+    failure(c, ErrorKind::Lost, "revoked");
+    let listed = store.list("").await.unwrap();
+    let locks = Vec::from_iter(listed.iter().map(|holder| holder.lock()));
+    assert_eq!(locks, ["b", "c", "z"]);
+}
+
+pub async fn a_lock_that_was_free_last_time_still_waits_out_a_lock_delay(site: &impl Site) {
+    let (store, rival) = (open(site).await, open(site).await);
+    let _anchor = use_once(&store, &["a"]).await;
+    let delay = Duration::from_secs(3);
+    let _lost = lock(&rival).lock_delay(delay).acquire().await.unwrap();
+    let revoked = Instant::now();
+    rival.revoke("a").await.unwrap();
+    let _guard = soon(lock(&store).acquire()).await.unwrap();
+    assert!(revoked.elapsed() >= delay);
+}
+
+pub async fn a_lock_that_was_free_last_time_is_found_again_after_a_lost_reply(
+    site: &impl RemoteSite,
+) {
+    let (link, rival) = (site.link(), open(site).await);
+    let store = link.open().await;
+    let anchor = use_once(&store, &["a"]).await;
+    link.each(|proxy| proxy.swallow_reply_to(site.marker(Step::Add, "a")));
+    let holder = ask(lock(&store));
+    until_listed(&rival, "a", 1).await;
+    let token = rival.list("a").await.unwrap()[0].token();
+    let waiter = queue_up(&rival, lock(&rival)).await;
+
+    let guard = soon(holder).await.unwrap();
+    assert!(link.faults_fired() > 0);
+    assert_eq!(Some(guard.token()), token);
+    assert_eq!(states(&rival, "a").await.len(), 2);
+    assert!(rival.is_held(guard.sequencer()).await.unwrap());
+    guard.release().await.unwrap();
+    soon(waiter).await.unwrap().release().await.unwrap();
+    anchor.release().await.unwrap();
+    until_clean(site).await;
 }
 
 /// `delete` ends the last entry of the lock `a` behind its owner's back.

@@ -8,7 +8,7 @@ use super::*;
 
 /// As in docs/redis.md.
 const RIGHTS: &str =
-    "~lock:* ~_fencepost:* +eval +get +set +del +pexpire +pttl +hkeys +scan +select";
+    "~lock:* ~_fencepost:* +eval +get +mget +set +del +pexpire +pttl +hkeys +scan +select";
 const CHANNELS: &str = "&_fencepost:* +publish +subscribe +unsubscribe";
 
 fn as_user(login: &str, site: &RedisSite) -> String {

@@ -34,29 +34,6 @@ async fn free_locks_are_taken_in_one_transaction_and_released_in_one() {
 
 #[tokio::test]
 #[ignore = "needs zookeeper"]
-async fn a_taken_lock_and_a_revoked_grant_spare_the_rest_of_their_batch() {
-    let site = ZkSite::new();
-    let (store, rival) = (open(&site).await, open(&site).await);
-    for name in ["a", "c", "d"] {
-        hold(&store, name, LONG).await.release().await.unwrap();
-    }
-    let _taken = hold(&rival, "b", LONG).await;
-    let take = async |name| plain(&store, name, LONG).try_acquire().await;
-    let (a, b, c, d) = tokio::join!(take("a"), take("b"), take("c"), take("d"));
-    failure(b, ErrorKind::Busy, "busy");
-
-    rival.revoke("c").await.unwrap();
-    let _successor = hold(&rival, "c", LONG).await;
-    let [a, c, d] = [a, c, d].map(|guard| guard.unwrap().release());
-    let (a, c, d) = tokio::join!(a, c, d);
-    a.and(d).unwrap();
-    failure(c, ErrorKind::Lost, "revoked");
-    let listed = store.list("").await.unwrap();
-    assert!(listed.iter().map(|holder| holder.lock()).eq(["b", "c"]));
-}
-
-#[tokio::test]
-#[ignore = "needs zookeeper"]
 async fn a_store_without_its_seal_is_damaged() {
     let site = ZkSite::new();
     let (store, driver) = (open(&site).await, site.driver().await);

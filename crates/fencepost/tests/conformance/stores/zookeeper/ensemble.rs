@@ -116,8 +116,8 @@ async fn a_stale_follower_never_answers_a_check() {
 
     ensemble.links_of(member).for_each(Proxy::black_hole);
     guard.release().await.unwrap();
-    let claims = driver.list_children("/fencepost/claims").await.unwrap();
-    assert_eq!(claims.len(), 1, "the follower still has the grant");
+    let entries = driver.list_children("/fencepost/locks/ed/a").await.unwrap();
+    assert_eq!(entries.len(), 1, "the follower still has the grant");
     failure(
         checker.is_held(&sequencer).await,
         ErrorKind::Unreachable,
