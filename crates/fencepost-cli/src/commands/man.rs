@@ -1,9 +1,9 @@
 //! `fencepost man`
 
-use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use clap::CommandFactory;
+use clap::{Command, CommandFactory};
 
 use crate::Cli;
 use crate::failure::{Failure, Result};
@@ -18,9 +18,21 @@ pub(crate) struct Args {
 
 pub(super) fn execute(args: &Args) -> Result<()> {
     let directory = args.directory.display();
+    let mut command = Cli::command().disable_help_subcommand(true);
+    command.build();
     fs::create_dir_all(&args.directory)
-        .and_then(|()| clap_mangen::generate_to(Cli::command(), &args.directory))
+        .and_then(|()| write_pages(&command, &args.directory))
         .map_err(|error| Failure::io(format_args!("cannot write to {directory}"), error))?;
     say(format_args!("the man pages are in {directory}"));
     Ok(())
+}
+
+fn write_pages(command: &Command, directory: &Path) -> io::Result<()> {
+    let (page, mut roff) = (clap_mangen::Man::new(command.clone()), Vec::new());
+    page.render(&mut roff)?;
+    // The examples after the help must keep their lines as they are.
+    let roff = String::from_utf8_lossy(&roff).replace("\n.SH EXTRA\n", "\n.SH NOTES\n.nf\n");
+    fs::write(directory.join(page.get_filename()), roff)?;
+    let mut parts = command.get_subcommands();
+    parts.try_for_each(|part| write_pages(part, directory))
 }

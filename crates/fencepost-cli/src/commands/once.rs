@@ -19,6 +19,9 @@ const KILLED: std::ops::RangeInclusive<u8> = 129..=192;
 #[derive(clap::Args)]
 #[command(
     group = clap::ArgGroup::new("period").required(true),
+    // They are refused, with the reason.
+    mut_arg("shared", |flag| flag.hide(true)),
+    mut_arg("permits", |flag| flag.hide(true)),
     override_usage = "fencepost once JOB (--every PERIOD | --cron EXPR | --key KEY) [OPTIONS] -- COMMAND…"
 )]
 pub(crate) struct Args {
@@ -152,10 +155,8 @@ impl Start<'_> {
             policy,
         } = self;
         let name = &settings.lock;
-        let attempt = match signals
-            .interrupt(begin(job, policy, store, settings))
-            .await?
-        {
+        let beginning = warden.outlasting(begin(job, policy, store, settings));
+        let attempt = match signals.interrupt(beginning).await? {
             Outcome::Due(attempt) => attempt,
             Outcome::Settled(settled) => {
                 say(format_args!("job {name:?} {}", describe(&settled)));

@@ -68,7 +68,7 @@ async fn run<P: fencepost::Purpose>(
         let job = hold::prepare(store, settings, &guard, sequencer(&guard)).await?;
         Ok((guard, job))
     };
-    let (guard, job) = signals.interrupt(get_ready).await?;
+    let (guard, job) = signals.interrupt(warden.outlasting(get_ready)).await?;
     match supervise::run(warden, job, &guard, signals).await {
         Ok(code) => hold::release(guard, code).await,
         Err(failure) => Err(hold::abandon(guard, settings, failure)),

@@ -7,6 +7,7 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::panic::catch_unwind;
 
+use fencepost::ErrorKind;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use super::message::Start;
@@ -49,6 +50,21 @@ impl Standby {
         })
     }
 
+    /// Drops `work` if the warden dies first, since COMMAND could then never start.
+    pub(crate) async fn outlasting<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        // It writes nothing before its start, so only its end makes the socket readable.
+        let socket = self.for_tokio();
+        let socket = socket.map_err(|error| Failure::io("cannot watch the warden", error))?;
+        tokio::select! {
+            biased;
+            _ = socket.readable() => {
+                let cause = "the command was not started: its warden process died";
+                Err(Failure::new(ErrorKind::Io, cause).hint("find what killed fp-warden"))
+            }
+            outcome = work => outcome,
+        }
+    }
+
     /// This process's other descendants, from a shell that it replaced.
     pub(super) fn bystanders(&self) -> Vec<Process> {
         match self.had_children {
@@ -59,12 +75,16 @@ impl Standby {
 
     /// Has the warden start COMMAND, and returns the socket for the rest of the talk.
     pub(super) fn start(&self, start: &Start) -> io::Result<tokio::net::UnixStream> {
-        let socket = self.socket.try_clone()?;
         // It is still in this process group, and may have been stopped with it.
         self.resume();
-        start.write(&socket)?;
-        socket.set_nonblocking(true)?;
-        tokio::net::UnixStream::from_std(socket)
+        self.socket.set_nonblocking(false)?;
+        start.write(&self.socket)?;
+        self.for_tokio()
+    }
+
+    fn for_tokio(&self) -> io::Result<tokio::net::UnixStream> {
+        self.socket.set_nonblocking(true)?;
+        tokio::net::UnixStream::from_std(self.socket.try_clone()?)
     }
 
     pub(super) fn resume(&self) {

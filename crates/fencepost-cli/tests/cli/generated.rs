@@ -38,6 +38,10 @@ fn every_command_has_a_man_page_with_all_its_flags() {
         let mut man = scratch.shell(&format!("man --warnings --local-file pages/man1/{name}.1"));
         let page = man.env("LC_ALL", "C.UTF-8").exits(0);
         assert_eq!(page.stderr, "", "{name}");
+        for example in help.lines().filter(|line| line.starts_with("  fencepost ")) {
+            let is_example = |line: &str| line.trim() == example.trim();
+            assert!(page.stdout.lines().any(is_example), "{}", page.stdout);
+        }
         let options = help.lines().filter(|line| line.trim().starts_with('-'));
         for flag in
             options.filter_map(|line| line.split([' ', '.']).find(|word| word.starts_with("--")))

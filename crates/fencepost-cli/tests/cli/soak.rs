@@ -152,7 +152,8 @@ fn on_redis_and_redlock_a_paused_holder_overlaps_its_successor() {
         scratch
             .fencepost("drill --soak 5s")
             .exits(78)
-            .says("issues no tokens");
+            .says("issues no tokens")
+            .says("--lock-only");
         loses_writes(&scratch, "--lock-only", "the lock alone did not");
     }
 }

@@ -108,6 +108,8 @@ impl Store {
     /// The holders and waiters of all locks whose names start with `prefix`, by lock and then in
     /// queue order.
     ///
+    /// While the store answers other calls, a long listing is given up to 2 minutes.
+    ///
     /// ```
     /// # async fn example(store: fencepost::Store) -> fencepost::Result<()> {
     /// for contender in store.list("cert:").await? {

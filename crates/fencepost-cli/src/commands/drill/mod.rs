@@ -54,6 +54,16 @@ fn failed(cause: &str) -> Failure {
     Failure::new(ErrorKind::Unfit, cause).exiting_with(80)
 }
 
+/// The library's own hint names `--for`, which the drill does not have.
+fn explain_lack_of_tokens(error: fencepost::Error) -> Failure {
+    let failure = Failure::from(error);
+    match failure.lines() {
+        [cause, ..] if failure.is(ErrorKind::Unfit) => Failure::new(ErrorKind::Unfit, cause)
+            .hint("to see what its lock alone loses, run `fencepost drill --soak 1m --lock-only`"),
+        _ => failure,
+    }
+}
+
 pub(super) async fn execute(args: Args, store: &StoreFlag) -> Result<()> {
     let target = match &args.fence {
         Some(given) => Target::parse(given)?,
@@ -76,10 +86,7 @@ async fn drill(
     signals: &mut Signals,
 ) -> Result<()> {
     // A store without tokens is refused before anything is made.
-    let check = async {
-        store.issuer().await?;
-        Ok(())
-    };
+    let check = async { store.issuer().await.map_err(explain_lack_of_tokens) };
     let fenced = !args.lock_only;
     if fenced {
         signals.interrupt(check).await?;

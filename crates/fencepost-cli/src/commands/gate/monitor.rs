@@ -24,7 +24,7 @@ use super::upstream::Upstream;
 use crate::failure::{Failure, Result};
 
 const RESPONSES: &str = "fencepost_gate_responses_total";
-const READY: &str = "fencepost_gate_ready";
+const READY: &str = "fencepost_gate_fence_ready";
 const MAX_CONNECTIONS: usize = 64;
 const CONNECTION_LIMIT: Duration = Duration::from_secs(15);
 /// As long as the fence gives the store to confirm a grant.

@@ -38,7 +38,7 @@ fn it_counts_answers_and_leaves_the_upstream_its_paths() {
     let counted = [
         "fencepost_gate_responses_total{code=\"200\"} 2\n",
         "fencepost_gate_responses_total{code=\"412\"} 1\n",
-        "fencepost_gate_ready 1\n",
+        "fencepost_gate_fence_ready 1\n",
         "fencepost_http_admitted_total 2\n",
         "# HELP fencepost_fence_refusals_total",
     ];
@@ -66,7 +66,7 @@ fn it_is_not_ready_while_it_waits_out_a_restart() {
     has(&watch(&second, "GET /health"), &["503", "restarted"]);
     has(
         &watch(&second, "GET /metrics"),
-        &["fencepost_gate_ready 0\n"],
+        &["fencepost_gate_fence_ready 0\n"],
     );
 }
 

@@ -31,10 +31,15 @@ pub(super) fn explain(target: &Target, error: &tokio_postgres::Error) -> Error {
             Error::new(ErrorKind::Unfit, format_args!("{target} has no fence"))
                 .hint("check the database's name, or run `fencepost fence install URL`")
         }
-        Some(&SqlState::INSUFFICIENT_PRIVILEGE) => target.explain(error).hint(
-            "installing needs CREATE on the database; \
+        Some(&SqlState::INSUFFICIENT_PRIVILEGE) => target
+            .explain(error)
+            .hint(
+                "installing needs CREATE on the database; \
              other roles need GRANT USAGE ON SCHEMA fencepost",
-        ),
+            )
+            .hint(
+                "only a table's owner guards or unguards it, and only the installing role resets",
+            ),
         _ => target.explain(error),
     }
 }
