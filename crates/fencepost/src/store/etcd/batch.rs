@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 
 use super::Etcd;
 use super::fault::{Fault, Reason};
-use super::question::{Step, stored};
+use super::question::{Question, Step, stored};
 use super::queue::Survey;
 use super::roster::Member;
 use super::wire::{Delete, Txn};
@@ -61,6 +61,9 @@ impl Etcd {
             (Request::Add(_), Reason::LeaseMissing) => Ok(Reply::LeaseEnded),
             // A full etcd may refuse every transaction, and still takes plain deletes.
             (Request::Remove(key), Reason::NoSpace) => {
+                if matches!(self.question(request), Question::Moot) {
+                    return Ok(Reply::Absent);
+                }
                 self.seats.spoil(key.id);
                 let place = stored(key, self.seats.get(key.id));
                 let delete = |key| self.cluster.call(Delete { key });

@@ -9,9 +9,11 @@ use super::question::{Question, Step, stored};
 use super::queue::Own;
 use super::values::{Entry, encode};
 use super::wire::{Compare, Op, Outcomes, Txn};
-use super::{Etcd, lease};
+use super::{BATCH_LIMIT, Etcd, lease};
 use crate::Result;
 use crate::store::{NewEntry, Reply, Scope};
+
+const _: () = assert!(2 * BATCH_LIMIT <= 128, "etcd takes no more operations");
 
 impl Etcd {
     /// `None` if nothing has changed.

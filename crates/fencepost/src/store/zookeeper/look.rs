@@ -30,7 +30,8 @@ impl Tree<'_> {
             return Ok(None);
         };
         let own = &folder.entries[position];
-        let (source, node) = match claimed {
+        // A founder may have been made without the claim, by a late copy of its request.
+        let (source, node) = match claimed.filter(|_| own.suffix != Some(0)) {
             Some(claimed) => (claim, Some(claimed)),
             None => (folder.path_of(own), self.data(&folder.path_of(own)).await?),
         };

@@ -169,7 +169,8 @@ impl Tree<'_> {
         })
     }
 
-    /// The claim stays for its owner to remove, so that a repeated `Add` cannot undo this.
+    /// Any claim stays for its owner to remove. If a late `Add` makes the entry again, as a
+    /// founder, it has another token.
     pub(super) async fn revoke(&self, folder: &str, node: &str) -> Outcome<bool> {
         let deleted = self
             .commit(&[Op::Delete(&format!("{folder}/{node}"))])

@@ -78,6 +78,7 @@ impl RemoteSite for EtcdSite<'_> {
             Step::Add => "added_ms".into(),
             // Method names are compressed, so this goes by the read that confirms a keep-alive.
             Step::Renew => self.key("meta").into(),
+            Step::Remove if !self.options.is_empty() => format!("delay\t{lock}\t").into(),
             // The framing of a delete, whose key ends in 32 digits.
             Step::Remove => {
                 let queue = self.key(&format!("queue\t{lock}\t"));

@@ -3,6 +3,7 @@
 use fencepost::ErrorKind;
 use futures_util::future::join_all;
 use testkit::zookeeper::Zookeeper;
+use zookeeper_client::{Acls, CreateMode};
 
 use super::ZkSite;
 use crate::stores::shortcuts;
@@ -30,6 +31,23 @@ async fn free_locks_are_taken_in_one_transaction_and_released_in_one() {
     cycle().await;
     let first = cycle().await[0];
     assert_eq!(cycle().await, [first + 2; 20]);
+}
+
+#[tokio::test]
+#[ignore = "needs zookeeper"]
+async fn a_revoked_entry_that_is_made_again_is_not_the_old_grant() {
+    let site = ZkSite::new();
+    let (store, driver) = (open(&site).await, site.driver().await);
+    // The first lock of a bucket has a claim, which outlasts its entry.
+    let guard = store.lock("a").ttl(LONG).acquire().await.unwrap();
+    let entry = site.nodes("/fencepost/locks/ed/a").await.remove(0);
+    let (data, _) = driver.get_data(&entry).await.unwrap();
+    assert!(store.is_held(guard.sequencer()).await.unwrap());
+
+    driver.delete(&entry, None).await.unwrap();
+    let mode = CreateMode::Ephemeral.with_acls(Acls::anyone_all());
+    driver.create(&entry, &data, &mode).await.unwrap();
+    assert!(!store.is_held(guard.sequencer()).await.unwrap());
 }
 
 #[tokio::test]
