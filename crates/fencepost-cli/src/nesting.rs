@@ -187,5 +187,6 @@ fn no_sequencer() -> Failure {
     Failure::usage(format_args!(
         "there is no sequencer: {SEQUENCER} is not set"
     ))
-    .hint("run this under `fencepost run`; a lock for efficiency has no sequencer")
+    .hint("run this under `fencepost run`, or `fencepost once --fence TARGET`")
+    .hint("a lock for efficiency has no sequencer")
 }

@@ -31,7 +31,7 @@ pub enum ErrorKind {
     /// The fence turned the sequencer down for another reason: it has not entered, is not
     /// exclusive, or is for another lock or issuer. Nothing was written.
     Refused,
-    /// The store or fence did not answer.
+    /// The store or fence did not answer, or is blocked by another process for now.
     Unreachable,
     /// The store or fence answered, and rejected the credentials or their rights.
     Denied,

@@ -53,7 +53,8 @@ pub(crate) enum Command {
     Reset {
         /// A path, a Postgres URL or a gate's URL
         target: OsString,
-        /// For a path, the lock that it now belongs to; in Postgres, the only mark to reset
+        /// For a path, the lock that it now belongs to; in Postgres, the one mark to reset, with
+        /// each guarded table whose template fits it
         lock: Option<String>,
     },
 }
@@ -129,8 +130,12 @@ async fn reset(target: &Target, lock: Option<&str>, store: &StoreFlag) -> Result
     let reset = async |store: &fencepost::Store| -> Result<()> {
         let issuer = store.issuer().await?;
         target.reset(issuer, lock).await?;
+        let what = match lock.filter(|_| target.is_postgres()) {
+            Some(lock) => format!("lock {lock:?}, with each table whose template fits it,"),
+            None => "the fence".to_owned(),
+        };
         say(format_args!(
-            "the fence now belongs to {store}, which is issuer {issuer}"
+            "{what} now belongs to {store}, which is issuer {issuer}"
         ));
         Ok(())
     };

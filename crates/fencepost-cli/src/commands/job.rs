@@ -2,11 +2,12 @@
 
 use std::time::SystemTime;
 
+use fencepost::ErrorKind;
 use fencepost::once::{JobRecord, JobState};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::output::{cell, print_json, print_table, say};
 use crate::store::StoreFlag;
 
@@ -47,15 +48,20 @@ pub(super) async fn execute(command: Command, store: &StoreFlag) -> Result<()> {
             show(&job, record.as_ref(), json)
         }
         Command::Clear { job } => {
-            match store
-                .with(async |store| store.clear_job(&job).await)
-                .await?
-            {
+            let cleared = store.with(async |store| store.clear_job(&job).await).await;
+            match cleared.map_err(explain_busy)? {
                 true => say(format_args!("the record of job {job:?} is cleared")),
                 false => say_no_record(&job),
             }
             Ok(())
         }
+    }
+}
+
+fn explain_busy(failure: Failure) -> Failure {
+    match failure.is(ErrorKind::Busy) {
+        true => failure.hint("the job is running: clear it when it has ended"),
+        false => failure,
     }
 }
 

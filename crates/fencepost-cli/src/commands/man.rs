@@ -28,7 +28,11 @@ pub(super) fn execute(args: &Args) -> Result<()> {
 }
 
 fn write_pages(command: &Command, directory: &Path) -> io::Result<()> {
-    let (page, mut roff) = (clap_mangen::Man::new(command.clone()), Vec::new());
+    // The synopsis that would be made up for it leaves out the flags' values.
+    let usage = command.clone().render_usage().to_string();
+    let usage = usage.trim_start_matches("Usage: ").to_owned();
+    let page = clap_mangen::Man::new(command.clone().override_usage(usage));
+    let mut roff = Vec::new();
     page.render(&mut roff)?;
     // The examples after the help must keep their lines as they are.
     let roff = String::from_utf8_lossy(&roff).replace("\n.SH EXTRA\n", "\n.SH NOTES\n.nf\n");

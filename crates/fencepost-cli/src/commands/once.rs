@@ -18,6 +18,7 @@ const KILLED: std::ops::RangeInclusive<u8> = 129..=192;
 
 #[derive(clap::Args)]
 #[command(
+    after_help = hold::AFTER_HELP,
     group = clap::ArgGroup::new("period").required(true),
     // They are refused, with the reason.
     mut_arg("shared", |flag| flag.hide(true)),
@@ -155,7 +156,7 @@ impl Start<'_> {
             policy,
         } = self;
         let name = &settings.lock;
-        let beginning = warden.outlasting(begin(job, policy, store, settings));
+        let beginning = begin(job, policy, store, settings);
         let attempt = match signals.interrupt(beginning).await? {
             Outcome::Due(attempt) => attempt,
             Outcome::Settled(settled) => {
@@ -171,7 +172,8 @@ impl Start<'_> {
 
         let guard = attempt.guard();
         let prepared = hold::prepare(store, settings, guard, sequencer(guard));
-        let mut command = match signals.interrupt(prepared).await {
+        // Not any earlier: to drop `begin` could leave a record that looks like a crash.
+        let mut command = match signals.interrupt(warden.outlasting(prepared)).await {
             Ok(command) => command,
             Err(failure) => {
                 // Nothing ran, so this must not count as a crash.

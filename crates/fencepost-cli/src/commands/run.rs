@@ -9,6 +9,7 @@ use crate::store::StoreFlag;
 use crate::supervise::{self, Standby};
 
 #[derive(clap::Args)]
+#[command(after_help = hold::AFTER_HELP)]
 #[command(override_usage = "fencepost run [OPTIONS] LOCK -- COMMAND…\n       \
                             fencepost run [OPTIONS] LOCK -c 'SHELL LINE'")]
 pub(crate) struct Args {

@@ -8,7 +8,7 @@ use fencepost::fence::FileFence;
 
 use crate::failure::{Failure, Result};
 use crate::nesting::Sequencers;
-use crate::target::Target;
+use crate::target::{Target, folder_of};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -32,13 +32,22 @@ pub(super) async fn execute(args: Args) -> Result<()> {
                 .hint("pipe the content in, or give --from SOURCE; to type it, give --from -"),
         );
     }
-    let fence = FileFence::new(path);
-    let file = fence
-        .resume(sequencers.pick(fence.mark().await?.as_ref()))
-        .await?;
+    let fence = FileFence::new(&path);
+    let mark = fence.mark().await?;
+    let file = match fence.resume(sequencers.pick(mark.as_ref())).await {
+        Err(error) if mark.is_none() && is_fenced(folder_of(&path)).await => {
+            let way_out = "its directory is fenced, and is written whole: name that, with --from";
+            return Err(Failure::from(error).hint(way_out));
+        }
+        resumed => resumed?,
+    };
     match args.from.filter(|source| source != Path::new("-")) {
         Some(source) => file.copy_from(source).await?,
         None => file.write_from(tokio::io::stdin()).await?,
     };
     Ok(())
+}
+
+async fn is_fenced(path: &Path) -> bool {
+    matches!(FileFence::new(path).mark().await, Ok(Some(_)))
 }

@@ -13,7 +13,14 @@ use crate::output::say;
 use crate::supervise::Job;
 use crate::target::Target;
 
-/// Finds all that can go wrong without the lock, so that no one waits for it in vain.
+pub(crate) const AFTER_HELP: &str = "\
+COMMAND gets FENCEPOST_STORE and FENCEPOST_LOCK; for correctness, also
+FENCEPOST_TOKEN and FENCEPOST_SEQUENCER; under once, FENCEPOST_IDEMPOTENCY_KEY.
+
+The exit code is COMMAND's own, or:
+  64 bad usage   69 unreachable   75 busy   76 lost   77 refused   78 unfit";
+
+/// Finds what can go wrong without the lock, so that no one waits for it in vain.
 pub(crate) async fn check(store: &Store, settings: &Settings) -> Result<()> {
     nesting::refuse_same_lock(store, &settings.lock).await?;
     for fence in &settings.fences {

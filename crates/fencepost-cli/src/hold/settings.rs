@@ -49,7 +49,7 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "N", group = "mode")]
     permits: Option<u32>,
 
-    /// What the lock is for
+    /// What the lock is for [default: correctness; for once without --fence, efficiency]
     #[arg(long = "for", value_name = "PURPOSE", ignore_case = true)]
     purpose: Option<Purpose>,
 

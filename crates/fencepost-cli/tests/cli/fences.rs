@@ -44,6 +44,15 @@ fn play_story(scratch: &Scratch, fence: &str, store_certificate: &str) -> String
 }
 
 #[test]
+fn a_write_into_a_fenced_directory_is_told_to_write_it_whole() {
+    let scratch = Scratch::new();
+    scratch.shell("mkdir tls").exits(0);
+    let write = "echo new | fencepost write tls/cert.pem";
+    let refused = scratch.run("--fence tls a", write).exits(77);
+    refused.says("is written whole");
+}
+
+#[test]
 fn without_a_fence_the_paused_renewer_overwrites_the_newer_certificate() {
     let scratch = Scratch::new();
     assert_eq!(play_story(&scratch, "", "echo $1 > cert.pem"), "exit 0");

@@ -63,16 +63,16 @@ fn serves_efficiency_only(url: String) {
         json!(["efficiency"])
     );
     scratch.fencepost("doctor --for correctness").exits(78);
-    for command in [
-        "run a -- true",
-        "once a --key k --fence out -- true",
-        "drill",
-        "advance --above 5",
+    for (command, way_out) in [
+        ("run a -- true", "--for efficiency"),
+        ("once a --key k --fence out -- true", "--for efficiency"),
+        ("drill", "--lock-only"),
+        ("advance --above 5", "with a fence"),
     ] {
         scratch
             .fencepost(command)
             .exits(78)
-            .says("--for efficiency")
+            .says(way_out)
             .says("Postgres, etcd or ZooKeeper");
     }
     for (flag, name) in [

@@ -64,7 +64,7 @@ pub(super) fn may_enter(mark: Option<&Mark>, sequencer: &Sequencer) -> Result<()
                 .hint(
                     "this token is from another store: is --store or FENCEPOST_STORE missing here?",
                 )
-                .hint("to move to this store on purpose, use `fencepost fence reset`"),
+                .hint("to move it on purpose, use `fencepost fence reset --store URL`"),
         );
     }
     match mark.grant {

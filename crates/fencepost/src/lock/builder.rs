@@ -94,7 +94,8 @@ impl<P: Purpose> Lock<P> {
         self
     }
 
-    /// Waits for the lock, for as long as it takes. First come, first served.
+    /// Waits for the lock, for as long as it takes. On stores with a queue, which is all but
+    /// Redis and Redlock, it is first come, first served.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -208,7 +209,10 @@ impl<P: Purpose> Lock<P> {
             ));
         }
         if P::NEEDS_TOKEN {
-            self.store.require_tokens()?;
+            let way_out =
+                "if the lock only saves work, say so: `--for efficiency`, or `for_efficiency()`";
+            let has_tokens = self.store.require_tokens();
+            has_tokens.map_err(|error| error.hint(way_out))?;
         }
         Ok(())
     }

@@ -286,8 +286,7 @@ impl Store {
     pub(super) fn no_tokens(&self, reason: &str) -> Error {
         let cause = format!("{self} issues no tokens, so it is unfit for correctness: {reason}");
         Error::new(ErrorKind::Unfit, cause)
-            .hint("if the lock only saves work, say so: `--for efficiency`, or `for_efficiency()`")
-            .hint("if it protects data, use SQLite, Postgres, etcd or ZooKeeper, with a fence")
+            .hint("to protect data, use SQLite, Postgres, etcd or ZooKeeper, with a fence")
     }
 
     fn backend(&self) -> &dyn Backend {

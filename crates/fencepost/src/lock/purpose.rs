@@ -44,7 +44,7 @@ impl Purpose for Efficiency {}
 pub(super) mod sealed {
     use super::*;
 
-    pub trait Sealed: Debug + Send + Sync + 'static {
+    pub trait Sealed: Copy + Debug + Send + Sync + 'static {
         const NEEDS_TOKEN: bool;
 
         /// What a guard keeps of its grant's sequencer.

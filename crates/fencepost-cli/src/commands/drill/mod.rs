@@ -54,13 +54,12 @@ fn failed(cause: &str) -> Failure {
     Failure::new(ErrorKind::Unfit, cause).exiting_with(80)
 }
 
-/// The library's own hint names `--for`, which the drill does not have.
 fn explain_lack_of_tokens(error: fencepost::Error) -> Failure {
-    let failure = Failure::from(error);
-    match failure.lines() {
-        [cause, ..] if failure.is(ErrorKind::Unfit) => Failure::new(ErrorKind::Unfit, cause)
-            .hint("to see what its lock alone loses, run `fencepost drill --soak 1m --lock-only`"),
-        _ => failure,
+    match Failure::from(error) {
+        unfit if unfit.is(ErrorKind::Unfit) => {
+            unfit.hint("to see what its lock alone loses, give --soak 1m --lock-only")
+        }
+        other => other,
     }
 }
 

@@ -46,10 +46,11 @@ pub(crate) struct Args {
 }
 
 const AFTER_HELP: &str = "\
-Clients send $FENCEPOST_SEQUENCER in the header Fencepost-Sequencer. With --store or FENCEPOST_STORE, \
-a new sequencer is checked there first; a gate never uses the embedded store by default.
+Clients send $FENCEPOST_SEQUENCER in the header Fencepost-Sequencer.
+With --store or FENCEPOST_STORE, a new sequencer is checked there first.
+A gate never uses the embedded store by default.
 
-A gate is not access control: anyone who can reach it can enter it and reset it.";
+A gate is not access control: anyone who reaches it can enter and reset it.";
 
 pub(super) async fn execute(args: Args, store: &StoreFlag) -> Result<()> {
     let upstream = Arc::new(Upstream::new(&args.upstream)?);

@@ -161,7 +161,7 @@ async fn converse(
     let cut_off = Arc::new(Notify::new());
     let alarm = cut_off.clone();
     let handler = handler.map_response(move |response: Response<FencedBody>| {
-        let is_cut_off = response.body().is_cut_off();
+        let is_cut_off = response.body().cut_off();
         tokio::spawn(async move {
             if is_cut_off.await {
                 alarm.notify_one();

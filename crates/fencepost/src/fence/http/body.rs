@@ -57,7 +57,7 @@ impl FencedBody {
     /// # Cancel safety
     ///
     /// It changes nothing.
-    pub fn is_cut_off(&self) -> impl Future<Output = bool> + Send + use<> {
+    pub fn cut_off(&self) -> impl Future<Output = bool> + Send + use<> {
         let verdict = self.is_cut_off.clone();
         async move {
             match verdict {

@@ -107,8 +107,9 @@ impl HttpFence {
         Ok(self)
     }
 
-    /// Asks `check` whether a grant is still held before the mark moves to it, so that a made-up
-    /// token cannot shut out all real ones. Pass it on to [`Store::is_held`](crate::Store::is_held).
+    /// Asks a store whether a grant is still held before the mark moves to it, so that a made-up
+    /// token cannot shut out all real ones. `check` passes the question on to
+    /// [`Store::is_held`](crate::Store::is_held), whose errors are the only ones that it can return.
     ///
     /// `false` and [`Refused`](crate::ErrorKind::Refused) give status 412. Any other error, or no
     /// answer within 3 s, gives 503. The holder that is already the mark is never checked.

@@ -141,7 +141,7 @@ EXCEPTION WHEN lock_not_available THEN
     SELECT pid FROM fencepost._locks WHERE relation IN (SELECT fencepost._family(root))));
 END $$;
 
-CREATE FUNCTION fencepost.guard(root regclass, template text) RETURNS void
+CREATE FUNCTION fencepost.guard(relation regclass, template text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '3s' AS $$
 DECLARE
   guard_id text;
@@ -150,11 +150,11 @@ DECLARE
   condition text;
   member regclass;
 BEGIN
-  PERFORM fencepost._take_table(root, 'SHARE ROW EXCLUSIVE');
+  PERFORM fencepost._take_table(relation, 'SHARE ROW EXCLUSIVE');
   -- Guarding again keeps the id, and with it the pinned issuer.
-  SELECT id INTO guard_id FROM fencepost._guards WHERE guarded = root;
+  SELECT id INTO guard_id FROM fencepost._guards WHERE guarded = relation;
   guard_id := coalesce(guard_id, replace(gen_random_uuid()::text, '-', ''));
-  compiled := guard_id || fencepost._compile(root, template);
+  compiled := guard_id || fencepost._compile(relation, template);
   SELECT string_agg(quote_literal(argument), ', ') INTO arguments FROM unnest(compiled) argument;
   -- With one lock for the table, the statement's trigger can vouch for all rows. Its note counts
   -- only while it is the newest, so whatever takes a hold back takes that back too.
@@ -164,25 +164,25 @@ BEGIN
   END IF;
   -- An earlier statement of this transaction may have vouched under the old template.
   PERFORM fencepost._note('guarded', '');
-  FOR member IN SELECT fencepost._family(root) LOOP
+  FOR member IN SELECT fencepost._family(relation) LOOP
     EXECUTE format('CREATE OR REPLACE TRIGGER fencepost_statement BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE'
       ' ON %s EXECUTE FUNCTION fencepost._before_statement(%s)', member, arguments);
     -- Postgres copies a row trigger to each partition, now and later.
-    CONTINUE WHEN member <> root AND (SELECT relispartition FROM pg_class WHERE oid = member);
+    CONTINUE WHEN member <> relation AND (SELECT relispartition FROM pg_class WHERE oid = member);
     EXECUTE format('CREATE OR REPLACE TRIGGER fencepost_row AFTER INSERT OR UPDATE OR DELETE'
       ' ON %s FOR EACH ROW %s EXECUTE FUNCTION fencepost._after_row(%s)', member, condition, arguments);
   END LOOP;
   PERFORM fencepost._sweep_pins();
 END $$;
 
-CREATE FUNCTION fencepost.unguard(root regclass) RETURNS void
+CREATE FUNCTION fencepost.unguard(relation regclass) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '3s' AS $$
 DECLARE
   command text;
 BEGIN
-  PERFORM fencepost._take_table(root, 'ACCESS EXCLUSIVE');
+  PERFORM fencepost._take_table(relation, 'ACCESS EXCLUSIVE');
   FOR command IN SELECT format('DROP TRIGGER %I ON %s', tgname, tgrelid::regclass) FROM pg_trigger
-    WHERE tgrelid IN (SELECT fencepost._family(root)) AND tgparentid = 0
+    WHERE tgrelid IN (SELECT fencepost._family(relation)) AND tgparentid = 0
       AND tgfoid IN ('fencepost._before_statement'::regproc, 'fencepost._after_row'::regproc)
   LOOP
     EXECUTE command;
@@ -190,10 +190,10 @@ BEGIN
   PERFORM fencepost._sweep_pins();
 END $$;
 
-CREATE FUNCTION fencepost.bypass(root regclass) RETURNS void
+CREATE FUNCTION fencepost.bypass(relation regclass) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-  PERFORM fencepost._require_owner(root);
+  PERFORM fencepost._require_owner(relation);
   PERFORM fencepost._note('bypass' || id, 'on') FROM fencepost._guards
-    WHERE guarded IN (SELECT fencepost._family(root));
+    WHERE guarded IN (SELECT fencepost._family(relation));
 END $$;

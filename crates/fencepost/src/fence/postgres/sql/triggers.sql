@@ -36,6 +36,9 @@ BEGIN
   IF given = '' THEN
     unused := fencepost._refuse('ZF002', written,
       format('no sequencer was presented for lock %s', to_json(left(lock, 512))),
+      CASE WHEN current_setting('fencepost.sequencer', true) <> '' THEN
+        E'this connection presents other locks: check the name, and which rows the statement touches\n'
+      ELSE '' END ||
       E'run the writer under `fencepost run --fence URL LOCK`, which presents through PGOPTIONS\n'
       'asyncpg ignores PGOPTIONS and PgBouncer does not pass it on: there, '
       'call fencepost.present(sequencer) in each transaction\n'
