@@ -17,9 +17,10 @@ async fn unchanged_psql_is_fenced_by_pgoptions() {
         let mut psql = psql(&site.owner.url(), holder);
         psql.args(["-c", RENEW]).output().unwrap()
     };
-    let b = grant("cert:a", 34);
+    let (b, other) = (grant("cert:a", 34), grant("other", 35));
     assert_fails(&renew(None), "asyncpg ignores PGOPTIONS and PgBouncer");
     assert_fails(&renew(Some(&b)), "token 34 has not entered");
+    assert_fails(&renew(Some(&other)), "presents other locks");
     site.fence.enter(&b).await.unwrap();
     assert_fails(&renew(Some(&a)), "certs refused: token 33 is stale");
     assert_fails(&renew(Some(&a)), "fencepost advance --above 34");
