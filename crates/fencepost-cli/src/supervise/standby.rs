@@ -2,7 +2,7 @@
 //! good deal faster than starting this program again.
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, Read};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::panic::catch_unwind;
@@ -57,12 +57,14 @@ impl Standby {
         let socket = socket.map_err(|error| Failure::io("cannot watch the warden", error))?;
         tokio::select! {
             biased;
-            _ = socket.readable() => {
-                let cause = "the command was not started: its warden process died";
-                Err(Failure::new(ErrorKind::Io, cause).hint("find what killed fp-warden"))
+            _ = socket.readable() => {}
+            // The runtime may not have looked at the socket yet.
+            outcome = work => if !matches!((&self.socket).read(&mut [0]), Ok(0)) {
+                return outcome;
             }
-            outcome = work => outcome,
         }
+        let cause = "the command was not started: its warden process died";
+        Err(Failure::new(ErrorKind::Io, cause).hint("find what killed fp-warden"))
     }
 
     /// This process's other descendants, from a shell that it replaced.

@@ -38,25 +38,6 @@ fn record(scratch: &Scratch) -> Value {
 }
 
 #[test]
-#[ignore = "needs pkill"]
-fn a_warden_that_dies_before_the_command_starts_is_no_crash() {
-    let scratch = Scratch::new();
-    let holder = scratch.holder("job");
-    let job = "once job --key k --on-crash skip -- touch ran";
-    let waiter = scratch.fencepost(job).start();
-    scratch.await_contenders(2);
-    let warden = format!("-P {} fp-warden", waiter.pid().as_raw_pid());
-    let kill = format!("pkill -KILL {warden}; until pgrep -r Z {warden}; do sleep 0.05; done");
-    scratch.shell(&kill).exits(0);
-    scratch.touch("done");
-    holder.exits(0);
-    waiter.exits(69).says("was not started");
-    assert!(!scratch.has("ran"));
-    scratch.fencepost(job).exits(0);
-    assert!(scratch.has("ran"));
-}
-
-#[test]
 fn five_hosts_send_one_report() {
     let scratch = Scratch::new();
     let hosts = [(); 5].map(|()| once(&scratch, "--key week-52", SEND).start());

@@ -225,10 +225,12 @@ fn nothing_that_picks_run_by_its_name_or_arguments_picks_the_warden() {
     assert_eq!(seen.stdout.trim_end_matches('\0'), "fp-warden\nfp-warden");
 }
 
+const RUN: &str = "run a -- touch ran";
+
 /// A holder, a run that waits behind it, and that run's warden.
-fn waiter_with_warden(scratch: &Scratch) -> (Running, Running, Pid) {
+fn waiter_with_warden(scratch: &Scratch, command: &str) -> (Running, Running, Pid) {
     let holder = scratch.holder("a");
-    let waiter = scratch.run("a", "touch ran").start();
+    let waiter = scratch.fencepost(command).start();
     scratch.await_contenders(2);
     let is_its_child = |pid: &i32| {
         let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
@@ -243,7 +245,7 @@ fn waiter_with_warden(scratch: &Scratch) -> (Running, Running, Pid) {
 #[test]
 fn the_warden_of_a_killed_waiter_ends_and_runs_nothing() {
     let scratch = Scratch::new();
-    let (_holder, waiter, warden) = waiter_with_warden(&scratch);
+    let (_holder, waiter, warden) = waiter_with_warden(&scratch, RUN);
     waiter.signal(Signal::KILL);
     wait_until("the warden's end", || !is_alive(warden));
     assert!(!scratch.has("ran"));
@@ -252,7 +254,7 @@ fn the_warden_of_a_killed_waiter_ends_and_runs_nothing() {
 #[test]
 fn a_warden_that_was_paused_during_the_wait_is_woken() {
     let scratch = Scratch::new();
-    let (_holder, waiter, warden) = waiter_with_warden(&scratch);
+    let (_holder, waiter, warden) = waiter_with_warden(&scratch, RUN);
     kill_process(warden, Signal::STOP).unwrap();
     scratch.touch("done");
     waiter.exits(0);
@@ -260,12 +262,25 @@ fn a_warden_that_was_paused_during_the_wait_is_woken() {
 }
 
 #[test]
-fn nothing_runs_if_the_warden_died_during_the_wait() {
+fn a_waiter_whose_warden_dies_leaves_the_queue_at_once() {
     let scratch = Scratch::new();
-    let (_holder, waiter, warden) = waiter_with_warden(&scratch);
+    let (_holder, waiter, warden) = waiter_with_warden(&scratch, RUN);
+    kill_process(warden, Signal::KILL).unwrap();
+    waiter.exits(69).says("its warden process died");
+    assert_eq!(scratch.contenders().len(), 1);
+    assert!(!scratch.has("ran"));
+}
+
+#[test]
+fn a_job_whose_warden_died_during_the_wait_has_not_crashed() {
+    let scratch = Scratch::new();
+    let job = "once a --key k --on-crash skip -- touch ran";
+    let (_holder, waiter, warden) = waiter_with_warden(&scratch, job);
     kill_process(warden, Signal::KILL).unwrap();
     wait_until("the warden's end", || !is_alive(warden));
     scratch.touch("done");
-    waiter.exits(69).says("warden");
-    assert!(!scratch.has("ran") && scratch.contenders().is_empty());
+    waiter.exits(69).says("its warden process died");
+    assert!(!scratch.has("ran"));
+    scratch.fencepost(job).exits(0);
+    assert!(scratch.has("ran"));
 }

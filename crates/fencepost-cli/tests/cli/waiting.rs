@@ -26,20 +26,6 @@ fn a_busy_exit_names_the_holder_and_runs_nothing() {
 }
 
 #[test]
-#[ignore = "needs pkill"]
-fn a_waiter_whose_warden_dies_leaves_the_queue_at_once() {
-    let scratch = Scratch::new();
-    let _holder = scratch.holder("a");
-    let waiter = scratch.run("a", "touch ran").start();
-    scratch.await_contenders(2);
-    let kill = format!("pkill -KILL -P {} fp-warden", waiter.pid().as_raw_pid());
-    scratch.shell(&kill).exits(0);
-    waiter.exits(69).says("its warden process died");
-    assert_eq!(scratch.contenders().len(), 1);
-    assert!(!scratch.has("ran"));
-}
-
-#[test]
 fn the_conflict_code_replaces_no_other() {
     let scratch = Scratch::new();
     scratch.run("-n -E 9 a", "exit 75").exits(75);
