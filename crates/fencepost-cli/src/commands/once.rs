@@ -176,8 +176,10 @@ impl Start<'_> {
         let mut command = match signals.interrupt(warden.outlasting(prepared)).await {
             Ok(command) => command,
             Err(failure) => {
-                // Nothing ran, so this must not count as a crash.
-                drop(attempt.fail().await);
+                // Nothing ran, so this is no crash. An earlier one stays on record.
+                if !attempt.follows_crash() {
+                    drop(attempt.fail().await);
+                }
                 return Err(failure);
             }
         };

@@ -10,7 +10,7 @@ use crate::duration::show;
 use crate::failure::{Failure, Result};
 use crate::nesting;
 use crate::output::say;
-use crate::supervise::Job;
+use crate::supervise::{Job, until_time_to_run};
 use crate::target::Target;
 
 pub(crate) const AFTER_HELP: &str = "\
@@ -34,7 +34,7 @@ pub(crate) async fn check(store: &Store, settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-/// Enters the fences, and returns how to run the command under `guard`.
+/// Enters the fences, waits until enough of the lease is left, and returns how to run the command under `guard`.
 pub(crate) async fn prepare<P: fencepost::Purpose>(
     store: &Store,
     settings: &Settings,
@@ -57,6 +57,9 @@ pub(crate) async fn prepare<P: fencepost::Purpose>(
     let presents_to_postgres = settings.fences.iter().any(Target::is_postgres);
     let mut variables = nesting::variables(store, &settings.lock, sequencer, presents_to_postgres);
     variables.extend_from_slice(&settings.variables);
+    guard
+        .while_held(until_time_to_run(guard, kill_after))
+        .await?;
     Ok(Job {
         variables,
         kill_after,

@@ -53,6 +53,14 @@ pub(crate) fn check_host() -> Result<()> {
     )
 }
 
+/// A grant can come late in a lease, so that TERM would be due before the next renewal.
+pub(crate) async fn until_time_to_run<P: Purpose>(guard: &Guard<P>, kill_after: Duration) {
+    let give_up = sys::since_boot() + guard.ttl();
+    while guard.remaining() <= kill_after + guard.ttl() / 8 && sys::since_boot() < give_up {
+        sleep(tick(guard)).await;
+    }
+}
+
 /// Returns the job's exit code, as a shell gives it.
 ///
 /// Fails as lost if a stop began, and only once the job and all its descendants are gone.
@@ -62,17 +70,6 @@ pub(crate) async fn run<P: Purpose>(
     guard: &Guard<P>,
     signals: &mut Signals,
 ) -> Result<u8> {
-    // A grant can come late in a lease, so that TERM would be due before the next renewal.
-    let has_time = async {
-        let give_up = sys::since_boot() + guard.ttl();
-        while guard.remaining() <= job.kill_after + guard.ttl() / 8 && sys::since_boot() < give_up {
-            sleep(tick(guard)).await;
-        }
-    };
-    signals
-        .interrupt(async { Ok(guard.while_held(has_time).await?) })
-        .await?;
-
     tracing::debug!("starting the command");
     let modes = SavedModes::save();
     let mut watch = Watch::start(job, guard, warden)

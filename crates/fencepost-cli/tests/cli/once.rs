@@ -131,6 +131,18 @@ fn a_fence_makes_it_a_lock_for_correctness() {
 }
 
 #[test]
+fn a_start_that_runs_nothing_does_not_hide_an_earlier_crash() {
+    let scratch = Scratch::new();
+    scratch.run("other --fence theirs", "true").exits(0);
+    once(&scratch, "--key k", "kill -KILL $$").exits(137);
+    once(&scratch, "--key k --fence theirs", SEND).exits(77);
+    once(&scratch, "--key k --on-crash skip", SEND)
+        .exits(0)
+        .says("skipped");
+    assert!(!scratch.has("sent"));
+}
+
+#[test]
 fn bad_usage_is_named() {
     let scratch = Scratch::new();
     for (arguments, words) in [
