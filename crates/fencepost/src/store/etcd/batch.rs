@@ -59,7 +59,7 @@ impl Etcd {
     async fn recover(&self, request: &Request, fault: Fault) -> Result<Reply> {
         match (request, fault.reason) {
             (Request::Add(_), Reason::LeaseMissing) => Ok(Reply::LeaseEnded),
-            // A full etcd may refuse every transaction, and still takes plain deletes.
+            // When full, older versions of etcd refuse every transaction, and still take plain deletes.
             (Request::Remove(key), Reason::NoSpace) => {
                 if matches!(self.question(request), Question::Moot) {
                     return Ok(Reply::Absent);
@@ -72,7 +72,8 @@ impl Etcd {
                     delete(self.layout.marker(&place)).await?;
                 }
                 self.seats.leave(key, false);
-                Ok(Reply::done_if(was_there))
+                // The transaction that filled etcd is applied, and reported as refused all the same.
+                was_there.then_some(Reply::Done).ok_or(fault.error)
             }
             _ => Err(fault.error),
         }

@@ -123,7 +123,7 @@ impl Tree<'_> {
         Ok(())
     }
 
-    /// Reads an entry or its claim. They are created in one transaction, so they share a zxid.
+    /// Reads an entry or its claim. But for a founder's, they share a transaction and a zxid.
     pub(super) fn details(
         &self,
         path: &str,

@@ -98,7 +98,7 @@ impl Tree<'_> {
         let is_long = self.store.crowds.length(&key.name) > SHORT_QUEUE;
         if !(is_long && entry.mode == Mode::Exclusive && self.store.layout.is_native()) {
             let (committed, found) = join(self.commit(ops), self.look(key)).await;
-            return match committed? {
+            return match self.claim_founder(committed?, ops).await? {
                 Commit::Done | Commit::Taken(2 | 4) => found.map(Ok),
                 refusal => Ok(Err(refusal)),
             };
@@ -106,12 +106,23 @@ impl Tree<'_> {
         let (last, written) = join(self.data(folder), self.write(ops)).await;
         let sent = match written? {
             Ok(results) => last?.and_then(|(stem, _)| behind(&stem, results.last()?)),
-            Err(Commit::Taken(2 | 4)) => None,
-            Err(refusal) => return Ok(Err(refusal)),
+            Err(refusal) => match self.claim_founder(refusal, ops).await? {
+                Commit::Taken(2 | 4) => None,
+                refusal => return Ok(Err(refusal)),
+            },
         };
         self.look_again(key, &sent.unwrap_or_default())
             .await
             .map(Ok)
+    }
+
+    /// A founder that a repeat has found gets its claim, so that a late copy of the repeat cannot
+    /// queue it again after a revocation, and hide its lock-delay.
+    async fn claim_founder(&self, outcome: Commit, ops: &[Op<'_>]) -> Outcome<Commit> {
+        if outcome == Commit::Taken(4) {
+            self.commit(&ops[2..3]).await?;
+        }
+        Ok(outcome)
     }
 
     /// Removes an entry with its claim and marker, and says whether it was there.

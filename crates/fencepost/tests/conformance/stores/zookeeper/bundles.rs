@@ -52,6 +52,24 @@ async fn a_revoked_entry_that_is_made_again_is_not_the_old_grant() {
 
 #[tokio::test]
 #[ignore = "needs zookeeper"]
+async fn a_first_entry_whose_reply_was_lost_gets_a_claim_against_late_repeats() {
+    let site = ZkSite::new();
+    let (link, direct) = (site.link(), open(&site).await);
+    // Makes the bucket.
+    hold(&direct, "a", LONG).await.release().await.unwrap();
+    let store = link.open().await;
+    link.each(|proxy| proxy.drop_reply_to(site.marker(Step::Add, "a")));
+    let guard = store.lock("a").ttl(LONG).acquire().await.unwrap();
+    assert!(link.faults_fired() > 0);
+    assert_eq!(site.nodes("/fencepost/claims").await.len(), 1);
+    assert!(direct.is_held(guard.sequencer()).await.unwrap());
+
+    guard.release().await.unwrap();
+    assert!(site.nodes("/fencepost/claims").await.is_empty());
+}
+
+#[tokio::test]
+#[ignore = "needs zookeeper"]
 async fn a_store_without_its_seal_is_damaged() {
     let site = ZkSite::new();
     let (store, driver) = (open(&site).await, site.driver().await);
