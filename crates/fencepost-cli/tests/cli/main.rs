@@ -11,6 +11,7 @@ mod fences;
 mod gate;
 mod generated;
 mod nesting;
+mod network_files;
 mod once;
 mod passwords;
 mod privileges;
