@@ -64,7 +64,7 @@ pub(super) fn may_enter(mark: Option<&Mark>, sequencer: &Sequencer) -> Result<()
                 .hint(
                     "this token is from another store: is --store or FENCEPOST_STORE missing here?",
                 )
-                .hint("to move it on purpose, use `fencepost fence reset --store URL`"),
+                .hint("to move it on purpose, use `fencepost fence reset TARGET --store URL`"),
         );
     }
     match mark.grant {

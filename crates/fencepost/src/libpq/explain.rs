@@ -99,7 +99,7 @@ fn from_pooler(message: &str) -> (ErrorKind, Option<&'static str>) {
     }
 }
 
-const CHECK_PASSWORD: &str = "check the user, and the password in the URL, its password_file or password_env, a service, PGPASSWORD or ~/.pgpass (the first of these wins, and spaces count)";
+const CHECK_PASSWORD: &str = "check the user, and the password in the URL (or its password_file or password_env), a service, PGPASSWORD or ~/.pgpass (the first of these wins, and spaces count)";
 const CREATE_DATABASE: &str = "check the name in the URL, or create it with createdb";
 const USE_PRIMARY: &str =
     "connect to the primary; with several hosts, add target_session_attrs=read-write";

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use tokio::time::timeout;
 
-use super::patience::PATIENCE;
-use super::{Backend, no_answer};
+use super::Backend;
+use super::patience::{PATIENCE, no_greeting};
 use crate::{Error, Result};
 
 const FORMS: &str = "a store URL starts with sqlite:, postgres://, etcd://, zk://, redis://, rediss:// or redlock://";
@@ -28,7 +28,7 @@ pub(crate) async fn open(url: &str) -> Result<(Arc<dyn Backend>, String)> {
     // A refused connection is not retried here, so that a wrong URL fails at once.
     match timeout(PATIENCE, store.greet()).await {
         Ok(greeted) => greeted.map(|()| (store, url)),
-        Err(_) => Err(no_answer(store, PATIENCE)),
+        Err(_) => Err(no_greeting(store)),
     }
 }
 

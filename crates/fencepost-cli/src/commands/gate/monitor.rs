@@ -106,7 +106,10 @@ impl Monitor {
         };
         let mut response = Response::new(Full::from(text));
         *response.status_mut() = status;
-        let plain_text = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
+        let plain_text = HeaderValue::from_static(match request.uri().path() {
+            "/metrics" => "text/plain; version=0.0.4; charset=utf-8",
+            _ => "text/plain; charset=utf-8",
+        });
         response.headers_mut().insert(CONTENT_TYPE, plain_text);
         response
             .headers_mut()

@@ -16,8 +16,7 @@ use tokio::task::unconstrained;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::server::{Connection, Server};
-use crate::store::no_answer;
-use crate::store::patience::PATIENCE;
+use crate::store::patience::{PATIENCE, no_greeting};
 use crate::sync::locked;
 use crate::{Error, ErrorKind, Result};
 
@@ -138,7 +137,7 @@ impl Worker {
                 }
                 cause
             }
-            Err(_) => no_answer(&self.server, PATIENCE),
+            Err(_) => no_greeting(&self.server),
         }
     }
 

@@ -83,7 +83,7 @@ RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
   SELECT fencepost._refuse('ZF002', written,
     format('%s belongs to issuer %s, not %s', what, owner, given),
     E'this token is from another store: is --store or FENCEPOST_STORE missing here?\n'
-    'to move it on purpose, use `fencepost fence reset --store URL`')
+    'to move it on purpose, use `fencepost fence reset TARGET --store URL`')
 $$;
 
 -- True if the mark is this grant, false if the grant may enter. Anything else is an error.

@@ -140,6 +140,12 @@ async fn tls_checks_the_ca_and_the_host_name_and_presents_a_client_certificate()
     );
     let in_clear = Store::open(&format!("redis://localhost:{port}")).await;
     failure(in_clear, ErrorKind::Unreachable, "rediss://");
+    let to_plain = format!("rediss://localhost:{}?cacert={ca}", server.port());
+    failure(
+        Store::open(&to_plain).await,
+        ErrorKind::Unreachable,
+        "agree on TLS",
+    );
 }
 
 #[tokio::test]
