@@ -1,11 +1,12 @@
 //! Picks the store that a URL names.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use tokio::time::timeout;
 
-use super::Backend;
-use super::patience::{PATIENCE, no_greeting};
+use super::patience::PATIENCE;
+use super::{Backend, no_answer};
 use crate::{Error, Result};
 
 const FORMS: &str = "a store URL starts with sqlite:, postgres://, etcd://, zk://, redis://, rediss:// or redlock://";
@@ -30,6 +31,12 @@ pub(crate) async fn open(url: &str) -> Result<(Arc<dyn Backend>, String)> {
         Ok(greeted) => greeted.map(|()| (store, url)),
         Err(_) => Err(no_greeting(store)),
     }
+}
+
+/// A server that does not expect TLS may take its first message for half a command, and wait.
+pub(super) fn no_greeting(store: impl Display) -> Error {
+    no_answer(store, PATIENCE)
+        .hint("check the host and the port, and that the URL and the server agree on TLS")
 }
 
 #[allow(unused_variables, reason = "a build may have no remote store")]

@@ -53,9 +53,3 @@ pub(crate) fn no_answer(store: impl Display, waited: Duration) -> Error {
     let cause = format!("{store} did not answer within {waited:.1?}");
     Error::new(ErrorKind::Unreachable, cause)
 }
-
-/// A server that does not expect TLS may take its first message for half a command, and wait.
-pub(super) fn no_greeting(store: impl Display) -> Error {
-    no_answer(store, PATIENCE)
-        .hint("check the host and the port, and that the URL and the server agree on TLS")
-}

@@ -16,7 +16,8 @@ use tokio::task::unconstrained;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::server::{Connection, Server};
-use crate::store::patience::{PATIENCE, no_greeting};
+use crate::store::open::no_greeting;
+use crate::store::patience::PATIENCE;
 use crate::sync::locked;
 use crate::{Error, ErrorKind, Result};
 
