@@ -145,6 +145,12 @@ impl<P: Purpose> Guard<P> {
     /// If the future is dropped, the release goes on in the background.
     pub async fn release(self) -> Result<()> {
         self.check()?;
+        // The removal would succeed as well on an entry that a late request has made again.
+        if let Some(token) = self.place.membership().repeated() {
+            let verified = Box::pin(self.place.verify(token)).await;
+            verified.map_err(|error| unconfirmed(&self.place.key.name, error))?;
+            self.check()?;
+        }
         let parting = Parting {
             name: self.place.key.name.clone(),
             hold: self.place.membership().take_hold(),
@@ -164,11 +170,7 @@ impl<P: Purpose> Guard<P> {
                 Err(Error::new(ErrorKind::OutcomeUnknown, cause)
                     .hint("the store's first reply was lost"))
             }
-            Err(error) => {
-                let context = format!("the release of lock {name} was not confirmed");
-                let error = error.wrap(ErrorKind::OutcomeUnknown, context);
-                Err(error.hint("the lock passes on within one lease"))
-            }
+            Err(error) => Err(unconfirmed(name, error)),
         }
     }
 
@@ -215,6 +217,12 @@ impl Drop for Parting {
 
 fn lost(name: &Name, cause: Error) -> Error {
     cause.wrap(ErrorKind::Lost, format_args!("lock {name} was lost"))
+}
+
+fn unconfirmed(name: &Name, cause: Error) -> Error {
+    let context = format!("the release of lock {name} was not confirmed");
+    let error = cause.wrap(ErrorKind::OutcomeUnknown, context);
+    error.hint("the lock passes on within one lease")
 }
 
 impl<P: Purpose> fmt::Debug for Guard<P> {

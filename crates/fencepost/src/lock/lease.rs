@@ -288,6 +288,11 @@ impl Membership {
         }
     }
 
+    /// The entry's token, if a copy of the request that added it may still be on its way.
+    pub(super) fn repeated(&self) -> Option<Token> {
+        locked(&self.lease.state).members.get(&self.entry)?.repeated
+    }
+
     pub(super) fn granted(&self, hold: Hold) {
         if let Some(member) = locked(&self.lease.state).members.get_mut(&self.entry) {
             member.hold = Some(hold);

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::dispatch::{Dispatcher, Pending};
 use super::lease::Membership;
-use crate::store::EntryKey;
-use crate::{ErrorKind, background};
+use crate::store::{EntryKey, Reply, Request};
+use crate::{ErrorKind, Result, Token, background};
 
 /// Dropping it removes the entry. That is what makes acquiring and releasing cancel-safe.
 pub(super) struct Place {
@@ -40,6 +40,17 @@ impl Place {
     pub(super) fn ttl(&self) -> Duration {
         let lease = &self.membership().lease;
         lease.term().map_or(lease.asked_ttl, |term| term.ttl)
+    }
+
+    /// Asks whether the entry still has `token`, and notes it as missing if not.
+    pub(super) async fn verify(&self, token: Token) -> Result<()> {
+        let key = self.key.clone();
+        let look = Request::Look { key, quorum: true };
+        match self.dispatcher.send(look).await? {
+            Reply::Queued(standing) if standing.ticket.is_some_and(|it| it.token == token) => {}
+            _ => self.membership().lease.went_missing(self.key.id),
+        }
+        Ok(())
     }
 
     /// Starts the removal, if there is anything to remove. It goes on if the answer is dropped.

@@ -40,6 +40,7 @@ impl<P: Purpose> Guard<P> {
         let (key, dispatcher) = (&self.place.key, &self.place.dispatcher);
         let write = Request::Write {
             key: key.clone(),
+            token: self.place.membership().repeated(),
             record,
         };
         let answer = dispatcher.submit(write, None).answer().await;

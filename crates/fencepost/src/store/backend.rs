@@ -150,6 +150,9 @@ pub(crate) enum Request {
     /// that the entry is there. Replies `Done` or `Absent`.
     Write {
         key: EntryKey,
+        /// Set if a late `Add` may make the entry again. One with another token does not count.
+        #[allow(dead_code, reason = "a build may have no store that needs it")]
+        token: Option<Token>,
         record: Option<String>,
     },
 }

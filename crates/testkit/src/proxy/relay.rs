@@ -111,13 +111,18 @@ impl Relay {
             });
             recent.drain(..recent.len().saturating_sub(LOOK_BEHIND));
             recent.extend(&chunk);
-            match self.take_fault(&recent, chunk.len()) {
+            let fault = self.take_fault(&recent, chunk.len());
+            match fault {
                 Some(Fault::HoldRequest) => self.hold().await,
                 Some(fault) => drop(self.reply_fault.set(fault)),
                 None => {}
             }
             // A server that has closed may have left replies, which the client should still get.
             let _ = server.write_all(&chunk).await;
+            if fault == Some(Fault::HoldRequest) {
+                // What follows may cancel it.
+                sleep(TIME_TO_FINISH).await;
+            }
         }
         self.until(|state| !state.black_hole).await;
         let _ = server.shutdown().await;

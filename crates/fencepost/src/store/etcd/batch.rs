@@ -45,13 +45,19 @@ impl Etcd {
                 return Err(fault.error);
             }
             // One ended lease or forbidden key makes etcd refuse the whole transaction.
-            (Err(_), _) => join_all(batch.iter().map(|request| self.alone(request))).await,
+            (Err(fault), _) => join_all(batch.iter().map(|one| self.alone(one, &fault))).await,
         })
     }
 
-    async fn alone(&self, request: &Request) -> Result<Reply> {
+    async fn alone(&self, request: &Request, refusal: &Fault) -> Result<Reply> {
         match self.together(slice::from_ref(request)).await {
-            Ok(mut replies) => self.expected(replies.pop())?,
+            Ok(mut replies) => match (request, self.expected(replies.pop())??) {
+                // The batch may have been applied: see `recover`.
+                (Request::Remove(_), Reply::Absent) if refusal.reason == Reason::NoSpace => {
+                    Err(refusal.error.clone())
+                }
+                (_, reply) => Ok(reply),
+            },
             Err(fault) => self.recover(request, fault).await,
         }
     }

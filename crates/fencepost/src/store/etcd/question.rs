@@ -87,19 +87,26 @@ impl Etcd {
                 seat => Question::Remove(key, seat),
             },
             Request::Read(name) => Question::Read(name),
-            Request::Write { key, record } => Question::Write(key, seat(key), record.as_deref()),
+            Request::Write { key, record, .. } => {
+                Question::Write(key, seat(key), record.as_deref())
+            }
         }
     }
 
     pub(super) fn operations(&self, question: &Question<'_>, meta: &Meta) -> Vec<Op> {
         let layout = &self.layout;
         let entry = |key, seat: &Option<Seat>| layout.entry(&stored(key, *seat));
-        let if_queued = |key, seat: &Option<Seat>, then| {
-            let is_there = match seat.and_then(|seat| seat.tenure()) {
-                Some(created) => Compare::created_at(entry(key, seat), created),
-                None => Compare::present(entry(key, seat)),
+        let if_there = |entry, created, then| {
+            let is_there = match created {
+                Some(created) => Compare::created_at(entry, created),
+                None => Compare::present(entry),
             };
-            vec![Op::txn(Txn::when(vec![is_there], then))]
+            Op::txn(Txn::when(vec![is_there], then))
+        };
+        // An entry that a late `Add` has made again has the same key, and a later revision.
+        let if_original = |key, seat: &Option<Seat>, then| {
+            let created = seat.and_then(|seat| seat.created);
+            if_there(entry(key, seat), created, vec![then])
         };
         match question {
             Question::Add(new, seat, view) => vec![Op::txn(self.add(new, *seat, view, meta))],
@@ -114,8 +121,13 @@ impl Etcd {
             }
             Question::Arm(key, seat, _) => vec![Op::get(entry(key, seat))],
             Question::Remove(key, seat) => {
-                let both = [entry(key, seat), layout.marker(&stored(key, *seat))];
-                if_queued(key, seat, both.map(Op::delete).into())
+                let mut then = vec![Op::delete(entry(key, seat))];
+                if seat.is_some_and(|seat| seat.may_be_armed) {
+                    let disarm = Op::delete(layout.marker(&stored(key, *seat)));
+                    then.insert(0, if_original(key, seat, disarm));
+                }
+                let tenure = seat.and_then(|seat| seat.tenure());
+                vec![if_there(entry(key, seat), tenure, then)]
             }
             Question::Read(name) => vec![Op::get(layout.record(name))],
             Question::Write(key, seat, record) => {
@@ -124,7 +136,7 @@ impl Etcd {
                     Some(record) => Op::put(place, record.into(), 0),
                     None => Op::delete(place),
                 };
-                if_queued(key, seat, vec![write])
+                vec![if_original(key, seat, write)]
             }
             Question::Moot => Vec::new(),
         }

@@ -22,7 +22,7 @@ const SLOTS_KEPT: usize = 1024;
 pub(super) struct Seat {
     pub(super) slot: Id,
     pub(super) mode: Mode,
-    /// The key's create revision, once the server has told it.
+    /// The key's create revision, as the server told it in its last answer to the `Add`.
     pub(super) created: Option<i64>,
     pub(super) may_be_armed: bool,
     /// A request may still be on its way that cannot tell this entry from a later one.
@@ -86,7 +86,7 @@ impl Seats {
 
     pub(super) fn confirm(&self, entry: Id, created: i64) {
         if let Some(seat) = locked(&self.0).by_entry.get_mut(&entry) {
-            seat.created.get_or_insert(created);
+            seat.created = Some(created);
         }
     }
 

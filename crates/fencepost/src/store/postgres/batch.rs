@@ -174,9 +174,11 @@ impl Group<'_> {
             Request::Read(name) => {
                 call("read_record", &[Argument::Bytes(name.as_str().as_bytes())])
             }
-            Request::Write { key, record } => {
+            Request::Write { key, token, record } => {
                 let record = record.as_ref().map(|text| Argument::Bytes(text.as_bytes()));
-                call_on("write_record", key, vec![record.unwrap_or(Argument::Null)])
+                let token = token.map(|token| Argument::Number(token.get()));
+                let arguments = [token, record].map(|given| given.unwrap_or(Argument::Null));
+                call_on("write_record", key, arguments.into())
             }
         }
     }

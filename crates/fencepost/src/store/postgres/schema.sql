@@ -378,10 +378,11 @@ BEGIN
     RETURN json_build_object('record', (SELECT encode(record, 'base64') FROM records WHERE name = _name));
 END $$;
 
-CREATE FUNCTION write_record(_name bytea, _id uuid, _record bytea) RETURNS json LANGUAGE plpgsql AS $$
+-- An entry that a late add has made again has the same id, and another token.
+CREATE FUNCTION write_record(_name bytea, _id uuid, _token bigint, _record bytea) RETURNS json LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM wait_for_turns(ARRAY[_name]);
-    IF NOT is_live(_id) THEN
+    IF NOT is_live(_id) OR EXISTS (SELECT FROM entries WHERE id = _id AND token <> _token) THEN
         RETURN '"absent"';
     ELSIF _record IS NULL THEN
         DELETE FROM records WHERE name = _name;

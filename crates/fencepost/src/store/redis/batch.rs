@@ -59,7 +59,7 @@ impl Redis {
             Request::Arm { .. } => Err(self.cannot(NO_MODES)),
             Request::Remove(key) => Ok(self.remove(&[key]).await?.pop().unwrap_or(Reply::Absent)),
             Request::Read(name) => self.read(name).await,
-            Request::Write { key, record } => self.write(key, record.as_deref()).await,
+            Request::Write { key, record, .. } => self.write(key, record.as_deref()).await,
         }
     }
 }

@@ -158,7 +158,7 @@ fn answer(tables: &mut Tables<'_>, request: &Request) -> rusqlite::Result<Option
         Request::Look { key, .. } => tables.look(key).map(Some),
         Request::Arm { key, delay } => tables.arm(key, *delay).map(Reply::done_if).map(Some),
         Request::Read(name) => tables.read(name).map(Reply::Record).map(Some),
-        Request::Write { key, record } => tables
+        Request::Write { key, record, .. } => tables
             .write(key, record.as_deref())
             .map(Reply::done_if)
             .map(Some),

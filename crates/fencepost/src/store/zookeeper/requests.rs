@@ -84,7 +84,8 @@ impl Zookeeper {
                 let client = self.errands().await?;
                 Ok(Reply::Record(self.tree(&client).read_record(name).await?))
             }
-            Request::Write { key, record } => {
+            // The servers drop what arrives on a connection that the session has left, so no `Add` is late.
+            Request::Write { key, record, .. } => {
                 let (client, sent) = self.client_for(key.id).await?;
                 let tree = self.tree(&client);
                 let was_there = tree.write_record(key, sent, record.as_deref()).await?;

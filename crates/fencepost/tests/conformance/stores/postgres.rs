@@ -103,6 +103,7 @@ conforms!(
         queue,
         modes,
         faults,
+        revival,
         scale
     ]
 );
@@ -113,7 +114,16 @@ mod pgbouncer {
     conforms!(
         PostgresSite::behind_pgbouncer(),
         #[ignore = "needs Postgres and PgBouncer"]
-        [basics, cancellation, once, tokens, queue, modes, faults]
+        [
+            basics,
+            cancellation,
+            once,
+            tokens,
+            queue,
+            modes,
+            faults,
+            revival
+        ]
     );
 }
 

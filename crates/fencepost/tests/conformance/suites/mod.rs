@@ -6,6 +6,7 @@ pub mod faults;
 pub mod modes;
 pub mod once;
 pub mod queue;
+pub mod revival;
 pub mod scale;
 pub mod tokens;
 
@@ -126,6 +127,13 @@ macro_rules! cases {
             a_silent_or_absent_store_is_named_and_never_looks_busy
         );
     };
+    (revival $needs:tt $site:expr) => {
+        cases!(@ revival $needs $site =>
+            the_release_reports_the_loss
+            the_next_holders_record_stands
+            the_lock_delay_outlasts_the_copy
+        );
+    };
     (scale $needs:tt $site:expr) => {
         cases!(@ scale {#[ignore = "slow"]} $site => names_used_once_leave_nothing one_process_runs_many_jobs);
     };
@@ -176,6 +184,7 @@ pub async fn none_is_skipped(site: &impl Site, listed: &[&str]) {
         queued = queued => queued,
     };
 
+    let is_remote = !site.url().starts_with("sqlite:");
     let applies = [
         ("basics", true),
         ("cancellation", true),
@@ -183,7 +192,8 @@ pub async fn none_is_skipped(site: &impl Site, listed: &[&str]) {
         ("tokens", tokens),
         ("queue", queue),
         ("modes", modes),
-        ("faults", !site.url().starts_with("sqlite:")),
+        ("faults", is_remote),
+        ("revival", is_remote && modes),
     ];
     for (suite, applies) in applies {
         assert!(

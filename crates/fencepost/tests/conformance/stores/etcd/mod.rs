@@ -78,10 +78,12 @@ impl RemoteSite for EtcdSite<'_> {
             Step::Add => "added_ms".into(),
             // Method names are compressed, so this goes by the read that confirms a keep-alive.
             Step::Renew => self.key("meta").into(),
-            Step::Remove if !self.options.is_empty() => format!("delay\t{lock}\t").into(),
             // The framing of a delete, whose key ends in 32 digits.
             Step::Remove => {
-                let queue = self.key(&format!("queue\t{lock}\t"));
+                let queue = match self.options.is_empty() {
+                    true => self.key(&format!("queue\t{lock}\t")),
+                    false => self.key(&format!("{lock}/fencepost-")),
+                };
                 let length = u8::try_from(queue.len() + 32).unwrap();
                 [&[0x1a, length + 2, 0x0a, length], queue.as_bytes()].concat()
             }
@@ -108,6 +110,7 @@ conforms!(
         modes,
         once,
         faults,
+        revival,
         scale
     ]
 );

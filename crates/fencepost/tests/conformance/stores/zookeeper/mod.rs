@@ -124,6 +124,7 @@ mod native {
             queue,
             modes,
             faults,
+            revival,
             scale
         ]
     );

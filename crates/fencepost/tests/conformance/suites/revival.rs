@@ -1,0 +1,83 @@
+//! A grant is revoked, and then a delayed copy of the request that took it arrives. The entry may
+//! be back under its old id, and no renewal has told its holder yet.
+
+use std::time::Duration;
+
+use fencepost::once::{JobState, Outcome, Period};
+use fencepost::{ContenderState, ErrorKind, Store};
+use testkit::{Proxy, eventually};
+use tokio::time::sleep;
+
+use crate::support::*;
+
+/// A client whose first request for "target" is kept back, so that it is granted by a repeat.
+async fn delayed_client(site: &impl RemoteSite) -> (Link, Store) {
+    let link = site.link();
+    let store = link.open().await;
+    link.each(|proxy| proxy.hold_request(site.marker(Step::Add, "target")));
+    (link, store)
+}
+
+/// Some stores refuse the copy, and then there is nothing to wait for.
+async fn deliver_the_copy(link: &Link, onlooker: &Store) {
+    assert!(link.faults_fired() > 0);
+    let before = states(onlooker, "target").await.len();
+    link.each(Proxy::release_held);
+    for _ in 0..20 {
+        if states(onlooker, "target").await.len() > before {
+            return;
+        }
+        sleep(Duration::from_millis(100)).await;
+    }
+}
+
+pub async fn the_release_reports_the_loss<S: RemoteSite>(site: &impl Fn() -> S) {
+    let site = site();
+    let (rival, (link, store)) = (open(&site).await, delayed_client(&site).await);
+    let old = hold(&store, "target", LONG).await;
+    rival.revoke("target").await.unwrap();
+    hold(&rival, "target", LONG).await.release().await.unwrap();
+
+    deliver_the_copy(&link, &rival).await;
+    failure(old.release().await, ErrorKind::Lost, "revoked");
+    until_listed(&rival, "target", 0).await;
+}
+
+pub async fn the_next_holders_record_stands<S: RemoteSite>(site: &impl Fn() -> S) {
+    let site = site();
+    let (rival, (link, store)) = (open(&site).await, delayed_client(&site).await);
+    let begin = async |store: &Store, key| {
+        let job = plain(store, "target", LONG).once(Period::key(key).unwrap());
+        match soon(job.begin()).await.unwrap() {
+            Outcome::Due(attempt) => attempt,
+            Outcome::Settled(settled) => panic!("{settled:?}"),
+        }
+    };
+    let old = begin(&store, "old").await;
+    rival.revoke("target").await.unwrap();
+    begin(&rival, "new").await.succeed().await.unwrap();
+
+    deliver_the_copy(&link, &rival).await;
+    failure(old.succeed().await, ErrorKind::Lost, "revoked");
+    let record = rival.job("target").await.unwrap().unwrap();
+    assert_eq!(
+        (record.period().as_key(), record.state()),
+        (Some("new"), JobState::Done)
+    );
+}
+
+pub async fn the_lock_delay_outlasts_the_copy<S: RemoteSite>(site: &impl Fn() -> S) {
+    let site = site();
+    let (rival, (link, store)) = (open(&site).await, delayed_client(&site).await);
+    let lock = plain(&store, "target", SHORT * 6).lock_delay(Duration::from_secs(60));
+    let old = soon(lock.acquire()).await.unwrap();
+    let _keeps_the_lease = hold(&store, "other", SHORT * 6).await;
+    rival.revoke("target").await.unwrap();
+
+    deliver_the_copy(&link, &rival).await;
+    failure(old.release().await, ErrorKind::Lost, "revoked");
+    eventually("only the delay is left", || async {
+        states(&rival, "target").await == [ContenderState::Delaying]
+    })
+    .await;
+}
