@@ -40,7 +40,7 @@ const AFTER_HELP: &str = "\
 Examples:
   fencepost drill
   fencepost run -n backup -- ./backup.sh
-  fencepost run --fence cert.pem cert -c 'pem=$(./renew) && echo \"$pem\" | fencepost write cert.pem'
+  fencepost run --fence tls.pem tls -c 'pem=$(./renew) && echo \"$pem\" | fencepost write tls.pem'
 
 Exit codes:
   64 bad usage   69 unreachable   75 busy   76 lost   77 refused   78 unfit
