@@ -188,9 +188,12 @@ impl<'a> Attempt<'a> {
         membership.remaining()?;
         match reply {
             Reply::Queued(standing) => {
+                let token = standing.ticket.map(|ticket| ticket.token);
                 if !std::mem::replace(&mut self.queued, true) {
-                    let token = standing.ticket.map(|ticket| ticket.token);
                     membership.stored(token.filter(|_| repeated));
+                } else if membership.repeated().is_some_and(|own| token != Some(own)) {
+                    // It was revoked, and a late request has added it again.
+                    return Err(super::lease::revoked());
                 }
                 self.judge(standing)
             }

@@ -146,9 +146,9 @@ impl<P: Purpose> Guard<P> {
     pub async fn release(self) -> Result<()> {
         self.check()?;
         // The removal would succeed as well on an entry that a late request has made again.
+        let mut verified = Ok(());
         if let Some(token) = self.place.membership().repeated() {
-            let verified = Box::pin(self.place.verify(token)).await;
-            verified.map_err(|error| unconfirmed(&self.place.key.name, error))?;
+            verified = Box::pin(self.place.verify(token)).await;
             self.check()?;
         }
         let parting = Parting {
@@ -159,6 +159,7 @@ impl<P: Purpose> Guard<P> {
         let Some(removal) = self.place.leave() else {
             return Err(parting.revoked());
         };
+        verified.map_err(|error| unconfirmed(name, error))?;
         match removal.answer().await {
             Ok(answer) if !matches!(answer.reply, Reply::Absent) => Ok(()),
             Ok(answer) if !answer.repeated => Err(parting.revoked()),

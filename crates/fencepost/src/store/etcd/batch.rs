@@ -70,11 +70,13 @@ impl Etcd {
                 if matches!(self.question(request), Question::Moot) {
                     return Ok(Reply::Absent);
                 }
+                let seat = self.seats.get(key.id);
                 self.seats.spoil(key.id);
-                let place = stored(key, self.seats.get(key.id));
+                let place = stored(key, seat);
                 let delete = |key| self.cluster.call(Delete { key });
                 let was_there = delete(self.layout.entry(&place)).await?.count > 0;
-                if was_there {
+                // Without a tenure, the marker may be that of a revoked entry.
+                if was_there && seat.is_some_and(|seat| seat.tenure().is_some()) {
                     delete(self.layout.marker(&place)).await?;
                 }
                 self.seats.leave(key, false);

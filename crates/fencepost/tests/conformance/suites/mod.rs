@@ -132,6 +132,7 @@ macro_rules! cases {
             the_release_reports_the_loss
             the_next_holders_record_stands
             the_lock_delay_outlasts_the_copy
+            a_waiter_that_was_revoked_gets_a_sound_grant
         );
     };
     (scale $needs:tt $site:expr) => {

@@ -81,3 +81,22 @@ pub async fn the_lock_delay_outlasts_the_copy<S: RemoteSite>(site: &impl Fn() ->
     })
     .await;
 }
+
+pub async fn a_waiter_that_was_revoked_gets_a_sound_grant<S: RemoteSite>(site: &impl Fn() -> S) {
+    let site = site();
+    let (rival, link) = (open(&site).await, site.link());
+    let first = hold(&rival, "target", LONG).await;
+    let waiter = Client::start(link.url.clone()).await;
+    link.each(|proxy| proxy.hold_request(site.marker(Step::Add, "target")));
+    let lock = plain(&waiter.store, "target", LONG);
+    let cycle = waiter.spawn(async move { lock.acquire().await?.release().await });
+    until_listed(&rival, "target", 2).await;
+
+    // Its turn comes and is revoked before it has looked.
+    let pause = waiter.pause().await;
+    first.release().await.unwrap();
+    assert_eq!(rival.revoke("target").await.unwrap().len(), 1);
+    deliver_the_copy(&link, &rival).await;
+    drop(pause);
+    soon(cycle).await.unwrap().unwrap();
+}
