@@ -167,6 +167,10 @@ impl Lease {
                 roll.stored.push(id);
             }
         }
+        // They are asked in this order, and a simulation must repeat exactly.
+        roll.repeated.sort_by(|(one, first), (other, second)| {
+            (first, &one.name).cmp(&(second, &other.name))
+        });
         roll
     }
 

@@ -88,15 +88,24 @@ pub async fn a_waiter_that_was_revoked_gets_a_sound_grant<S: RemoteSite>(site: &
     let first = hold(&rival, "target", LONG).await;
     let waiter = Client::start(link.url.clone()).await;
     link.each(|proxy| proxy.hold_request(site.marker(Step::Add, "target")));
-    let lock = plain(&waiter.store, "target", LONG);
-    let cycle = waiter.spawn(async move { lock.acquire().await?.release().await });
+    let lock = waiter.store.lock("target").ttl(LONG);
+    let cycle = waiter.spawn(async move {
+        let guard = lock.acquire().await.unwrap();
+        (guard.token(), guard.release().await)
+    });
     until_listed(&rival, "target", 2).await;
 
-    // Its turn comes and is revoked before it has looked.
+    // Its turn comes, and is revoked before it knows.
     let pause = waiter.pause().await;
     first.release().await.unwrap();
-    assert_eq!(rival.revoke("target").await.unwrap().len(), 1);
+    let revoked = rival.revoke("target").await.unwrap()[0].token();
     deliver_the_copy(&link, &rival).await;
     drop(pause);
-    soon(cycle).await.unwrap().unwrap();
+    match soon(cycle).await.unwrap() {
+        // A look that was under way at the pause can be answered just before the revocation.
+        (token, release) if Some(token) == revoked => {
+            drop(failure(release, ErrorKind::Lost, "revoked"))
+        }
+        (_, release) => release.unwrap(),
+    }
 }
