@@ -188,7 +188,7 @@ impl<'a> Attempt<'a> {
         membership.remaining()?;
         match reply {
             Reply::Queued(standing) => {
-                let token = standing.ticket.map(|ticket| ticket.token);
+                let token = standing.token();
                 if !std::mem::replace(&mut self.queued, true) {
                     membership.stored(token.filter(|_| repeated));
                 } else if membership.repeated().is_some_and(|own| token != Some(own)) {

@@ -159,8 +159,11 @@ impl<P: Purpose> Guard<P> {
         let Some(removal) = self.place.leave() else {
             return Err(parting.revoked());
         };
-        verified.map_err(|error| unconfirmed(name, error))?;
-        match removal.answer().await {
+        let answer = match verified {
+            Ok(()) => removal.answer().await,
+            Err(error) => Err(error),
+        };
+        match answer {
             Ok(answer) if !matches!(answer.reply, Reply::Absent) => Ok(()),
             Ok(answer) if !answer.repeated => Err(parting.revoked()),
             // Our own first attempt may have removed the entry, or a revocation before it.
@@ -171,7 +174,11 @@ impl<P: Purpose> Guard<P> {
                 Err(Error::new(ErrorKind::OutcomeUnknown, cause)
                     .hint("the store's first reply was lost"))
             }
-            Err(error) => Err(unconfirmed(name, error)),
+            Err(error) => {
+                let context = format!("the release of lock {name} was not confirmed");
+                let error = error.wrap(ErrorKind::OutcomeUnknown, context);
+                Err(error.hint("the lock passes on within one lease"))
+            }
         }
     }
 
@@ -218,12 +225,6 @@ impl Drop for Parting {
 
 fn lost(name: &Name, cause: Error) -> Error {
     cause.wrap(ErrorKind::Lost, format_args!("lock {name} was lost"))
-}
-
-fn unconfirmed(name: &Name, cause: Error) -> Error {
-    let context = format!("the release of lock {name} was not confirmed");
-    let error = cause.wrap(ErrorKind::OutcomeUnknown, context);
-    error.hint("the lock passes on within one lease")
 }
 
 impl<P: Purpose> fmt::Debug for Guard<P> {

@@ -145,7 +145,7 @@ impl Keeper {
             .submit(Request::Look { key, quorum: false }, None);
         self.dispatcher.runtime.spawn(async move {
             if let Ok(Reply::Queued(standing)) = look.answer().await.map(|answer| answer.reply)
-                && standing.ticket.is_some_and(|ticket| ticket.token != token)
+                && standing.token().is_some_and(|stored| stored != token)
             {
                 lease.went_missing(entry);
             }

@@ -47,7 +47,7 @@ impl Place {
         let key = self.key.clone();
         let look = Request::Look { key, quorum: true };
         match self.dispatcher.send(look).await? {
-            Reply::Queued(standing) if standing.ticket.is_some_and(|it| it.token == token) => {}
+            Reply::Queued(standing) if standing.token() == Some(token) => {}
             _ => self.membership().lease.went_missing(self.key.id),
         }
         Ok(())

@@ -228,6 +228,12 @@ pub(crate) struct Standing {
     pub(crate) delay: Option<Duration>,
 }
 
+impl Standing {
+    pub(crate) fn token(&self) -> Option<Token> {
+        self.ticket.map(|ticket| ticket.token)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ticket {
     pub(crate) issuer: Issuer,

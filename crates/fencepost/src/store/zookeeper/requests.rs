@@ -84,7 +84,8 @@ impl Zookeeper {
                 let client = self.errands().await?;
                 Ok(Reply::Record(self.tree(&client).read_record(name).await?))
             }
-            // The servers drop what arrives on a connection that the session has left, so no `Add` is late.
+            // A transaction cannot compare the token. This relies on the servers dropping an `Add`
+            // that arrives on a connection that the session has left.
             Request::Write { key, record, .. } => {
                 let (client, sent) = self.client_for(key.id).await?;
                 let tree = self.tree(&client);
