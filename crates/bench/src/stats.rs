@@ -1,4 +1,4 @@
-//! Medians, ranges, ratios and targets.
+//! Medians, ranges and ratios.
 
 use std::fmt;
 
@@ -56,24 +56,6 @@ pub fn count(number: usize) -> String {
     }
 }
 
-/// A bound that a figure should keep.
-#[derive(Clone, Copy, Debug)]
-pub enum Target {
-    AtLeast(f64),
-    AtMost(f64),
-}
-
-impl Target {
-    /// Such as `≥ 0.9: met`.
-    pub fn verdict(self, value: f64) -> String {
-        let (sign, bound, met) = match self {
-            Self::AtLeast(bound) => ('≥', bound, value >= bound),
-            Self::AtMost(bound) => ('≤', bound, value <= bound),
-        };
-        format!("{sign} {bound}: {}", if met { "met" } else { "missed" })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -99,14 +81,5 @@ mod tests {
             figures,
             ["0.012", "0.50", "12.3", "1,000", "1,002,003", "inf"]
         );
-    }
-
-    #[test]
-    fn a_target_is_met_on_its_bound_and_never_by_nan() {
-        assert_eq!(Target::AtLeast(0.9).verdict(0.9), "≥ 0.9: met");
-        assert_eq!(Target::AtLeast(0.9).verdict(0.899), "≥ 0.9: missed");
-        assert_eq!(Target::AtMost(4.0).verdict(4.0), "≤ 4: met");
-        assert_eq!(Target::AtMost(4.0).verdict(4.1), "≤ 4: missed");
-        assert_eq!(Target::AtMost(4.0).verdict(f64::NAN), "≤ 4: missed");
     }
 }

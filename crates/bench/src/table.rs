@@ -64,11 +64,11 @@ mod tests {
 
     #[test]
     fn columns_line_up_and_empty_ones_are_left_out() {
-        let mut table = Table::new("Title", &["A", "Unused", "Target"]);
+        let mut table = Table::new("Title", &["A", "Unused", "Rounds"]);
         table.push(&[&1234, &"", &"≥ 1"]);
         table.push(&[&"b", &"", &""]);
         let expected = "### Title\n\n\
-            | A    | Target |\n\
+            | A    | Rounds |\n\
             |------|--------|\n\
             | 1234 | ≥ 1    |\n\
             | b    |        |\n";

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+pub(crate) use fencepost_drill::duration::{show, show_roughly};
 use jiff::SpanRelativeTo;
-use jiff::fmt::friendly::{SpanParser, SpanPrinter};
+use jiff::fmt::friendly::SpanParser;
 
 const FORMS: &str = "write a duration as 500ms, 30s, 1m30s, or bare seconds such as 2 or 0.5";
 
@@ -23,22 +24,6 @@ pub(crate) fn parse(text: &str) -> Result<Duration, &'static str> {
     let signed = span.to_duration(SpanRelativeTo::days_are_24_hours());
     let signed = signed.map_err(|_| "months and years have no fixed length; use days or less")?;
     Duration::try_from(signed).map_err(|_| "a duration cannot be negative")
-}
-
-/// Writes what `parse` reads, to the millisecond.
-pub(crate) fn show(duration: Duration) -> String {
-    let whole = Duration::new(duration.as_secs(), duration.subsec_millis() * 1_000_000);
-    SpanPrinter::new()
-        .unsigned_duration_to_string(&whole)
-        .replace(' ', "")
-}
-
-/// As `show`, but in whole seconds once there is one.
-pub(crate) fn show_roughly(duration: Duration) -> String {
-    match duration.as_secs() {
-        0 => show(duration),
-        seconds => show(Duration::from_secs(seconds)),
-    }
 }
 
 #[cfg(test)]

@@ -9,6 +9,9 @@ use crate::output::{printable, say_lines};
 
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
 
+/// The exit code for input that is refused, for [`Failure::exiting_with`].
+pub(crate) const BAD_INPUT: u8 = 65;
+
 /// A cause, and lines after it that give the way out.
 #[derive(Debug)]
 pub(crate) struct Failure {
@@ -49,7 +52,7 @@ impl Failure {
         Self::new(ErrorKind::Io, format_args!("{context}: {}", error.into()))
     }
 
-    /// Ends without a word, as a process that the signal killed would.
+    /// Ends with no message, as a process that the signal killed would.
     pub(crate) fn interrupted(signal: Signal) -> Self {
         Self {
             reason: Reason::Signal(signal),

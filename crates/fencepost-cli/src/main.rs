@@ -5,14 +5,12 @@ mod contender;
 mod duration;
 mod failure;
 mod hold;
-mod http;
 mod nesting;
 mod output;
 mod signals;
 mod store;
 mod supervise;
 mod sys;
-mod target;
 mod usage;
 mod verbose;
 
@@ -21,7 +19,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::commands::{Command, renewer};
+use crate::commands::Command;
 use crate::failure::{Failure, Result};
 
 /// Distributed locks that stay safe when the holder is paused.
@@ -44,23 +42,24 @@ Examples:
 
 Exit codes:
   64 bad usage   69 unreachable   75 busy   76 lost   77 refused   78 unfit
+  From write only: 65 empty input
   From drill only: 79 inconclusive   80 failed";
 
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
     let outcome = match arguments.as_slice() {
-        [_, role] if role == renewer::ROLE => {
-            block_on(renewer::execute(&store::StoreFlag::default())).map(|()| 0)
+        [_, role] if role == fencepost_drill::CHILD_ARGUMENT => {
+            block_on(async { Ok(fencepost_drill::serve().await?) }).map(|()| 0)
         }
         _ => match Cli::try_parse_from(&arguments) {
             Ok(cli) => {
                 cli.verbose.apply();
                 block_on(cli.command.execute(&cli.store))
             }
-            Err(error) => usage::answer(&error),
+            Err(error) => usage::answer(&error, &arguments),
         },
     };
-    ExitCode::from(outcome.unwrap_or_else(|failure| {
+    signals::exit(outcome.unwrap_or_else(|failure| {
         failure.tell();
         failure.exit_code()
     }))
@@ -69,6 +68,8 @@ fn main() -> ExitCode {
 fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
+        // So a signal's handler runs on this thread, before it acts on anything that came later.
+        .on_thread_start(|| sys::block_signals(true))
         .build()
         .map_err(|error| Failure::io("cannot start", error))?;
     let outcome = runtime.block_on(work);

@@ -1,9 +1,9 @@
-//! The variables that a run gives its command, and what commands under it read from them.
+//! The variables that a run gives its command, and the check for a run inside itself.
 
 use std::env;
 use std::ffi::OsString;
 
-use fencepost::fence::Mark;
+use fencepost::fence::{Fence, Inherited};
 use fencepost::{Contender, ContenderState, Sequencer, Store};
 use rustix::process::{Pid, getpid};
 use serde::{Deserialize, Serialize};
@@ -13,12 +13,8 @@ use crate::store::STORE;
 use crate::sys::Process;
 
 const LOCK: &str = "FENCEPOST_LOCK";
-const TOKEN: &str = "FENCEPOST_TOKEN";
-const SEQUENCER: &str = "FENCEPOST_SEQUENCER";
-const SEQUENCERS: &str = "FENCEPOST_SEQUENCERS";
 /// Private. It holds a line of JSON for each enclosing run; the name carries the version.
 const RUNS: &str = "_FENCEPOST_RUNS_1";
-const PGOPTIONS: &str = "PGOPTIONS";
 
 /// An enclosing run. It may have ended since, if this process is a daemon that it left behind.
 #[derive(Serialize, Deserialize)]
@@ -41,7 +37,7 @@ impl Run {
     }
 
     fn enclosing() -> Vec<Self> {
-        let (text, mut runs) = (variable(RUNS), Vec::new());
+        let (text, mut runs) = (env::var(RUNS).unwrap_or_default(), Vec::new());
         for run in text
             .lines()
             .filter_map(|line| serde_json::from_str::<Self>(line).ok())
@@ -55,7 +51,7 @@ impl Run {
         runs
     }
 
-    /// One store has many URLs, so its own word on who holds is used where it has one.
+    /// One store has many URLs, so the holder's pid and host decide where the store lists them.
     fn is(&self, holder: &Contender, store: &Store) -> bool {
         match holder.pid().zip(holder.host()) {
             Some((pid, host)) => {
@@ -94,99 +90,17 @@ pub(crate) fn variables(
     store: &Store,
     lock: &str,
     sequencer: Option<&Sequencer>,
-    presents_to_postgres: bool,
+    fences: &[Box<dyn Fence>],
 ) -> Vec<(&'static str, Option<OsString>)> {
     let runs = Run::enclosing().into_iter().chain(Run::this(store, lock));
     let runs: Vec<String> = runs
         .filter_map(|run| serde_json::to_string(&run).ok())
         .collect();
-    let mut all = inherited();
-    if let Some(own) = sequencer {
-        // An earlier grant of this lock is over, or this one would not have been made.
-        let is_over = |old: Sequencer| (old.lock(), old.issuer()) == (own.lock(), own.issuer());
-        all.retain(|text| !text.parse().is_ok_and(is_over));
-        all.push(own.to_string());
-    }
-    let all = all.join(",");
-    let mut variables = vec![
+    let mut variables = Inherited::child_variables(sequencer, fences);
+    variables.extend([
         (STORE, Some(store.url().into())),
         (LOCK, Some(lock.into())),
-        (TOKEN, sequencer.map(|own| own.token().to_string().into())),
-        (SEQUENCER, sequencer.map(|own| own.to_string().into())),
-        (SEQUENCERS, (!all.is_empty()).then(|| all.clone().into())),
         (RUNS, Some(runs.join("\n").into())),
-    ];
-    if presents_to_postgres {
-        // The last setting wins, so this one repeats the sequencers of outer runs.
-        let mut options = env::var_os(PGOPTIONS).unwrap_or_default();
-        options.push(if options.is_empty() { "" } else { " " });
-        options.push(format!("-c fencepost.sequencer={all}"));
-        variables.push((PGOPTIONS, Some(options)));
-    }
+    ]);
     variables
-}
-
-/// The sequencer of the innermost run.
-pub(crate) fn innermost() -> Result<Sequencer> {
-    match variable(SEQUENCER).trim() {
-        "" => Err(no_sequencer()),
-        text => Ok(text.parse()?),
-    }
-}
-
-/// The sequencers of all enclosing runs.
-pub(crate) struct Sequencers {
-    outer: Vec<Sequencer>,
-    innermost: Sequencer,
-}
-
-impl Sequencers {
-    pub(crate) fn from_environment() -> Result<Self> {
-        let parsed: Result<Vec<Sequencer>, _> =
-            inherited().iter().map(|text| text.parse()).collect();
-        let mut outer = parsed?;
-        let innermost = outer.pop().ok_or_else(no_sequencer)?;
-        Ok(Self { outer, innermost })
-    }
-
-    /// The innermost for the lock and issuer that `mark` names, else the innermost of all.
-    pub(crate) fn pick(&self, mark: Option<&Mark>) -> &Sequencer {
-        let owner = mark.map(|mark| (mark.lock(), mark.issuer()));
-        self.pick_where(|sequencer| Some((sequencer.lock(), sequencer.issuer())) == owner)
-    }
-
-    /// The innermost that `fits`, else the innermost of all.
-    pub(crate) fn pick_where(&self, fits: impl Fn(&Sequencer) -> bool) -> &Sequencer {
-        let mut all = self.outer.iter().chain([&self.innermost]);
-        all.rfind(|sequencer| fits(sequencer))
-            .unwrap_or(&self.innermost)
-    }
-}
-
-/// Outermost first. One that a script put in FENCEPOST_SEQUENCER itself counts as the innermost.
-fn inherited() -> Vec<String> {
-    let (all, innermost) = (variable(SEQUENCERS), variable(SEQUENCER));
-    let outer = all
-        .split(',')
-        .map(str::trim)
-        .filter(|text| *text != innermost.trim());
-    let texts = outer
-        .chain([innermost.trim()])
-        .filter(|text| !text.is_empty());
-    texts.map(String::from).collect()
-}
-
-fn variable(name: &str) -> String {
-    env::var_os(name)
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into_owned()
-}
-
-fn no_sequencer() -> Failure {
-    Failure::usage(format_args!(
-        "there is no sequencer: {SEQUENCER} is not set"
-    ))
-    .hint("run this under `fencepost run`, or `fencepost once --fence TARGET`")
-    .hint("a lock for efficiency has no sequencer")
 }

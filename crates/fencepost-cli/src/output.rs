@@ -1,8 +1,9 @@
-//! Results go to stdout, and Fencepost's own words to stderr.
+//! Results go to stdout, and Fencepost's own messages to stderr.
 
 use std::fmt::Display;
 use std::io::{self, Write};
 
+pub(crate) use fencepost::printable;
 use serde::Serialize;
 
 use crate::failure::{Failure, Result};
@@ -20,16 +21,16 @@ pub(crate) fn say_lines(lines: impl Display) {
 
 /// Prints text that is already escaped on stdout. A reader that has left is no error.
 pub(crate) fn print(text: impl Display) -> Result<()> {
+    write_line(text).map_err(|error| Failure::io("cannot write to stdout", error))
+}
+
+pub(crate) fn write_line(text: impl Display) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
     // In one write, so that a reader does not take the first line for the whole.
-    match stdout
-        .write_all(format!("{text}\n").as_bytes())
-        .and_then(|()| stdout.flush())
-    {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Failure::io("cannot write to stdout", error))
-        }
-        _ => Ok(()),
+    let written = stdout.write_all(format!("{text}\n").as_bytes());
+    match written.and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
     }
 }
 
@@ -39,7 +40,7 @@ pub(crate) fn print_json(value: &impl Serialize) -> Result<()> {
     // JSON itself escapes only the controls below the space.
     let mut escaped = String::with_capacity(json.len());
     for character in json.chars() {
-        if character > '~' && steers_terminals(character) {
+        if character > '~' && is_terminal_control(character) {
             escaped.push_str(&format!("\\u{:04x}", u32::from(character)));
         } else {
             escaped.push(character);
@@ -74,17 +75,8 @@ pub(crate) fn cell(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
 
-/// Escapes what a terminal would act on instead of showing.
-pub(crate) fn printable(text: impl Display) -> String {
-    let escape = |character: char| match steers_terminals(character) {
-        true => character.escape_default().to_string(),
-        false => character.to_string(),
-    };
-    text.to_string().chars().map(escape).collect()
-}
-
 /// Control characters, and those that reverse the direction of the text after them.
-fn steers_terminals(character: char) -> bool {
+fn is_terminal_control(character: char) -> bool {
     character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

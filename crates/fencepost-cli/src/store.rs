@@ -1,40 +1,46 @@
 //! Which store a command uses.
 
-use std::env::{self, VarError};
+use std::env;
 use std::ffi::OsString;
+use std::time::{Duration, Instant};
 
-use fencepost::Store;
+use fencepost::{ErrorKind, Store};
 
 use crate::failure::{Failure, Result};
+use crate::hold::Settings;
+use crate::output::say;
 
 pub(crate) const STORE: &str = "FENCEPOST_STORE";
 /// Private. It repeats the value of [`STORE`] if an enclosing run put that there by default.
 const DEFAULT_STORE: &str = "_FENCEPOST_DEFAULT_STORE";
+const EMBEDDED: &str = "embedded";
+
+const HOW_TO_NAME: &str = "name one with --store, FENCEPOST_STORE or /etc/fencepost/config.toml; \
+                           for one user on one host, `--store embedded` will do";
 
 // The variable is read here and not by clap, which would show its value in help and errors.
 #[derive(Default, clap::Args)]
 pub(crate) struct StoreFlag {
-    /// Where locks live, such as sqlite:PATH or postgres://HOST/DATABASE
-    /// [default: $FENCEPOST_STORE, else this user's embedded store; once, job and gate never use that]
+    /// Where locks live, such as sqlite:PATH, postgres://HOST/DATABASE or embedded
+    /// [default: $FENCEPOST_STORE, else the config file's]
     #[arg(long, global = true, value_name = "URL", display_order = 100)]
     store: Option<String>,
 }
 
 impl StoreFlag {
-    /// The URL from the flag or the variable, if any.
+    /// The URL from the flag, the variable or a config file, if any.
     fn given(&self) -> Result<Option<String>> {
-        let (source, url) = match (&self.store, env::var(STORE)) {
-            (Some(url), _) => ("--store", url.clone()),
-            (None, Ok(url)) => (STORE, url),
-            (None, Err(VarError::NotPresent)) => return Ok(None),
-            (None, Err(_)) => return Err(Failure::usage(format_args!("{STORE} is not UTF-8"))),
-        };
-        // Most likely a variable that was never filled in. With a store each, all hosts would hold.
-        if url.trim().is_empty() {
-            return Err(Failure::usage(format_args!("{source} is empty"))
-                .hint("give it a store's URL, or leave it out to use the embedded store"));
+        match &self.store {
+            // Most likely a variable that was never filled in.
+            Some(url) if url.trim().is_empty() => Err(Failure::usage("--store is empty")
+                .hint("give it a store's URL, or `embedded` for this user's own file")),
+            Some(url) => Ok(Some(url.clone())),
+            None => Ok(Store::configured_url()?),
         }
-        Ok(Some(url))
+    }
+
+    pub(crate) fn url(&self) -> Result<String> {
+        Ok(self.given()?.unwrap_or_else(|| EMBEDDED.to_owned()))
     }
 
     /// The URL that a user gave, to this command or to an enclosing run.
@@ -44,33 +50,66 @@ impl StoreFlag {
         Ok(self.given()?.filter(|url| !is_default(url)))
     }
 
+    fn is_default(&self) -> bool {
+        matches!(self.chosen(), Ok(None))
+    }
+
     /// What tells commands under a run whether `store`, which this flag opened, was chosen.
     pub(crate) fn variable(&self, store: &Store) -> (&'static str, Option<OsString>) {
-        let is_default = matches!(self.chosen(), Ok(None));
-        (DEFAULT_STORE, is_default.then(|| store.url().into()))
+        (DEFAULT_STORE, self.is_default().then(|| store.url().into()))
     }
 
     /// Fails unless the user named a store.
     pub(crate) fn require(&self) -> Result<&Self> {
-        if self.chosen()?.is_some() {
-            return Ok(self);
+        self.require_because("this command has no default store, since this user's own file is seldom the one that is meant")
+    }
+
+    fn require_because(&self, cause: &str) -> Result<&Self> {
+        match self.chosen()? {
+            Some(_) => Ok(self),
+            None => Err(Failure::usage(cause).hint(HOW_TO_NAME)),
         }
-        Err(Failure::usage(
-            "jobs have no default store: with a file each, every host would run them",
-        )
-        .hint(format_args!(
-            "give --store or {STORE}, the same on all hosts; for one host, sqlite:PATH will do"
-        )))
+    }
+
+    /// Fails unless the user named a store, for a fence that other hosts can reach.
+    pub(crate) fn require_for_networked_fence(&self) -> Result<&Self> {
+        self.require_because("a fence on the network has no default store, since other hosts could not share this user's own file")
+    }
+
+    /// Adds to a busy lock's message that the store is the embedded one, if no one chose it.
+    pub(crate) fn name_if_default(&self, store: &Store, failure: Failure) -> Failure {
+        match self.is_default()
+            && !failure.lines().is_empty()
+            && !failure.is(ErrorKind::InvalidInput)
+        {
+            true => failure.hint(default_note(store)),
+            false => failure,
+        }
     }
 
     pub(crate) async fn open(&self) -> Result<Store> {
-        let url = match self.given()? {
-            Some(url) => url,
-            None => Store::embedded_url()?,
-        };
-        let store = Store::open(&url).await?;
-        tracing::debug!(%store, "opened the store");
-        Ok(store)
+        Ok(opened(Store::open(&self.url()?).await?))
+    }
+
+    /// Opens the store for a command that will wait for a lock. An outage counts against that wait.
+    pub(crate) async fn open_for(&self, settings: &mut Settings) -> Result<Store> {
+        if settings.fences.iter().any(|fence| !fence.is_local()) {
+            self.require_for_networked_fence()?;
+        }
+        let began = Instant::now();
+        let store = Store::open_waiting(&self.url()?, settings.wait).await?;
+        // In whole seconds, so that messages usually give the limit as it was typed.
+        let spent = Duration::from_secs(began.elapsed().as_secs());
+        settings.wait = settings.wait.map(|wait| wait.saturating_sub(spent));
+        Ok(opened(store))
+    }
+
+    pub(crate) async fn exists(&self) -> Result<bool> {
+        match Store::open_existing(&self.url()?).await {
+            Ok(store) => using(store, async |_| Result::<_>::Ok(true)).await,
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+            Err(error) => Err(error.into()),
+        }
     }
 
     /// Opens the store for `work`, and closes it whatever comes of that.
@@ -78,9 +117,60 @@ impl StoreFlag {
         &self,
         work: impl AsyncFnOnce(&Store) -> Result<T, E>,
     ) -> Result<T> {
-        let store = self.open().await?;
-        let outcome = work(&store).await;
-        store.flush().await;
-        outcome.map_err(Into::into)
+        using(self.open().await?, work).await
     }
+
+    /// Like [`with`](Self::with), for commands that only ask or end something. If no store is
+    /// there, it creates none, says so and returns `None`.
+    pub(crate) async fn with_existing<T, E: Into<Failure>>(
+        &self,
+        work: impl AsyncFnOnce(&Store) -> Result<T, E>,
+    ) -> Result<Option<T>> {
+        match Store::open_existing(&self.url()?).await {
+            Ok(store) => {
+                if self.is_default() {
+                    say(default_note(&store));
+                }
+                using(opened(store), work).await.map(Some)
+            }
+            Err(missing) if missing.kind() == ErrorKind::NotFound => {
+                let missing = Failure::from(missing);
+                match self.is_default() {
+                    true => missing
+                        .hint("that is the embedded store, as no other is named")
+                        .tell(),
+                    false => missing
+                        .hint("check the URL; if it is right, the first lock creates the store")
+                        .tell(),
+                }
+                Ok(None)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+/// For commands that may set up a new store, but more often mean one that exists.
+pub(crate) fn say_created(store: &Store) {
+    say(format_args!(
+        "{store} did not exist, so a new one was created; if that URL is mistyped, repeat this with the right one"
+    ));
+}
+
+fn default_note(store: &Store) -> String {
+    format!("no store is named, so this is from the embedded {store}")
+}
+
+fn opened(store: Store) -> Store {
+    tracing::debug!(%store, "opened the store");
+    store
+}
+
+async fn using<T, E: Into<Failure>>(
+    store: Store,
+    work: impl AsyncFnOnce(&Store) -> Result<T, E>,
+) -> Result<T> {
+    let outcome = work(&store).await;
+    store.flush().await;
+    outcome.map_err(Into::into)
 }

@@ -1,9 +1,9 @@
-//! Every call that only Linux has, and all `unsafe`.
+//! The calls that only Linux has, and all of this crate's `unsafe`.
 
 use std::collections::HashMap;
 use std::ffi::CStr;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Duration;
@@ -14,9 +14,6 @@ use rustix::process::{self, Pid, PidfdFlags, Signal};
 use rustix::time::{
     self, ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec,
 };
-
-/// This program, even after an upgrade has replaced its file.
-pub(crate) const OWN_PROGRAM: &str = "/proc/self/exe";
 
 /// A clock that all processes share, that never jumps, and that runs through suspend.
 pub(crate) fn since_boot() -> Duration {
@@ -118,6 +115,14 @@ pub(crate) fn set_ignored(signal: Signal, ignored: bool) {
     unsafe { libc::signal(signal.as_raw(), action) };
 }
 
+/// Ends this process by `signal`, with no core dump. It returns in the first process of a
+/// container, which the kernel shields from its own signals.
+pub(crate) fn die_of(signal: Signal) {
+    let _ = process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable);
+    set_ignored(signal, false);
+    let _ = signal_hook::low_level::raise(signal.as_raw());
+}
+
 /// Blocks all signals or none, for this thread and the processes that it starts.
 #[allow(unsafe_code)]
 pub(crate) fn block_signals(all: bool) {
@@ -146,33 +151,6 @@ pub(crate) fn child_endings() -> io::Result<fs::File> {
             number => Ok(fs::File::from_raw_fd(number)),
         }
     }
-}
-
-/// Shuts down the connections that this process has made to servers, and returns how many.
-pub(crate) fn cut_connections() -> usize {
-    let numbers = numbers_in("/proc/self/fd");
-    numbers.filter(|&number| cut_connection(number)).count()
-}
-
-/// Works on the number itself: closing a copy of a file's descriptor would drop SQLite's locks.
-#[allow(unsafe_code)]
-fn cut_connection(number: RawFd) -> bool {
-    let mut peer = MaybeUninit::<libc::sockaddr>::zeroed();
-    let mut length = size_of::<libc::sockaddr>() as libc::socklen_t;
-    // SAFETY: at most `length` bytes are written, and no descriptor is opened or closed.
-    unsafe {
-        // One without this flag was inherited, and is someone else's too.
-        libc::fcntl(number, libc::F_GETFD) == libc::FD_CLOEXEC
-            && libc::getpeername(number, peer.as_mut_ptr(), &raw mut length) == 0
-            // The ends of a socket pair have no address.
-            && length as usize > size_of::<libc::sa_family_t>()
-            && libc::shutdown(number, libc::SHUT_RDWR) == 0
-    }
-}
-
-fn numbers_in(folder: impl AsRef<Path>) -> impl Iterator<Item = i32> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
 /// Whether /proc is mounted, and numbers processes as this one does.
@@ -210,26 +188,6 @@ impl Process {
 
     pub(crate) fn is_alive(self) -> bool {
         Stat::of(self.pid).is_some_and(|stat| stat.process == self && stat.is_alive())
-    }
-
-    pub(crate) fn is_stopped(self) -> bool {
-        Stat::of(self.pid).is_some_and(|stat| stat.process == self && stat.state == 'T')
-    }
-
-    /// Its threads stop one by one.
-    pub(crate) fn is_wholly_stopped(self) -> bool {
-        let threads = numbers_in(format!("/proc/{}/task", self.pid.as_raw_pid()));
-        let mut stats = threads.filter_map(Pid::from_raw).filter_map(Stat::of);
-        self.is_stopped() && stats.all(|stat| stat.state == 'T')
-    }
-
-    /// Whether it keeps other processes out of a file, as in the middle of a write to SQLite.
-    pub(crate) fn holds_a_write_lock(self) -> bool {
-        let folder = format!("/proc/{}/fdinfo", self.pid.as_raw_pid());
-        let is_write_lock = |line: &str| line.starts_with("lock:") && line.contains(" WRITE ");
-        numbers_in(&folder)
-            .filter_map(|number| fs::read_to_string(format!("{folder}/{number}")).ok())
-            .any(|facts| facts.lines().any(is_write_lock))
     }
 
     /// Does nothing if it has ended, or belongs to a user whom this one may not signal.

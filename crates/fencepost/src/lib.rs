@@ -28,6 +28,7 @@
 //! |---|---|
 //! | `sqlite` (default), `postgres`, `etcd`, `zookeeper`, `redis` | That store; `redis` has Redlock too |
 //! | `file-fence` (default), `postgres-fence`, `http-fence` | That fence |
+//! | `gate` | The client for `http(s)://` targets in [`fence::open`] |
 //! | `once` (default) | Jobs that run once per period |
 //! | `metrics` | Waits, holds, losses and refusals, through the `metrics` crate |
 //!
@@ -45,43 +46,41 @@
         feature = "redis",
         feature = "postgres-fence",
         feature = "http-fence",
+        feature = "gate",
         feature = "once",
         feature = "metrics"
     )),
     allow(dead_code)
 )]
 
-mod background;
-pub mod blocking;
-mod error;
+pub mod doctor;
 pub mod fence;
-mod finding;
-mod id;
-#[cfg(feature = "_libpq")]
-mod libpq;
-mod lock;
-mod mode;
-mod name;
-#[cfg(feature = "once")]
-pub mod once;
-#[cfg(feature = "_tls")]
-mod password;
-mod sequencer;
 mod store;
-mod sync;
 mod sys;
-mod telemetry;
-#[cfg(feature = "_tls")]
-mod tls;
-mod token;
 
-pub use error::{Error, ErrorKind, Result};
-pub use finding::{Finding, Severity};
-pub use id::Issuer;
-pub use lock::{Contender, ContenderState, Correctness, Efficiency, Guard, Lock, Purpose, Store};
-pub use mode::Mode;
-pub use sequencer::Sequencer;
-pub use token::Token;
+#[cfg(feature = "once")]
+#[doc(inline)]
+pub use fencepost_core::once;
+#[doc(hidden)]
+pub use fencepost_core::printable;
+#[doc(inline)]
+pub use fencepost_core::runtime::blocking;
+#[doc(inline)]
+pub use fencepost_core::{
+    Contender, ContenderState, Correctness, Efficiency, Error, ErrorKind, Finding, Guard, Issuer,
+    Lock, Mode, Purpose, Result, Sequencer, Severity, Token,
+};
+#[allow(
+    unused_imports,
+    reason = "a build may have no store or fence that needs them"
+)]
+use fencepost_core::{id, name, runtime as sync, telemetry};
+#[cfg(feature = "_tls")]
+#[allow(unused_imports, reason = "the gate's client takes no password")]
+use fencepost_core::{password, tls};
+#[cfg(feature = "_libpq")]
+use fencepost_libpq as libpq;
+pub use store::Store;
 
 // `cargo package` moves the README, and says where.
 #[cfg(doctest)]
@@ -89,5 +88,6 @@ pub use token::Token;
 struct Readme;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/library.md")]
+#[doc = include_str!("../../../docs/reference/library.md")]
+#[doc = include_str!("../../../docs/guides/leader.md")]
 struct Manual;

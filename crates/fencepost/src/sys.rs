@@ -4,18 +4,6 @@ use std::fs::File;
 use std::io;
 use std::os::unix::net::SocketAddr;
 use std::path::Path;
-use std::time::Duration;
-
-use rustix::time::{ClockId, clock_gettime};
-
-/// A clock that never jumps, and that runs while the machine is suspended.
-pub(crate) fn since_boot() -> Duration {
-    #[cfg(target_os = "linux")]
-    let now = clock_gettime(ClockId::Boottime);
-    #[cfg(not(target_os = "linux"))]
-    let now = clock_gettime(ClockId::Monotonic);
-    Duration::try_from(now).unwrap_or_default()
-}
 
 /// The kind of network file system that `path` is on, if it is one that we know.
 #[cfg(target_os = "linux")]

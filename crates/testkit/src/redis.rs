@@ -48,7 +48,7 @@ impl Redis {
 
     /// A private Valkey server with more lines of `settings`.
     pub fn start_valkey(settings: &str) -> Self {
-        // Where scripts/install-valkey puts it if Debian has no package.
+        // Where scripts/install-server puts it if Debian has no package.
         let cache = env::var_os("XDG_CACHE_HOME")
             .filter(|cache| !cache.is_empty())
             .map(PathBuf::from)

@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -135,19 +135,24 @@ impl Ensemble {
 
     /// Starts the servers, with these further lines of `zoo.cfg`, and waits until all serve.
     pub fn start(settings: &str) -> Self {
-        Self::launch(settings, false)
+        Self::launch(settings, false, None)
     }
 
     /// Like [`start`](Self::start), with [proxies](Self::links_of) between the servers. An
     /// election can then take 15 s more, as a proxy accepts before the new leader listens.
     pub fn with_proxies(settings: &str) -> Self {
-        Self::launch(settings, true)
+        Self::launch(settings, true, None)
     }
 
-    fn launch(settings: &str, proxied: bool) -> Self {
+    /// Restarts a standalone server as the first of three, with its port and data. It is the leader.
+    pub fn grown_from(first: Zookeeper) -> Self {
+        Self::launch("", false, Some(first))
+    }
+
+    fn launch(settings: &str, proxied: bool, first: Option<Zookeeper>) -> Self {
         let ports = [(); 3].map(|()| (free_port(), free_port()));
         let links = Vec::from_iter((0..3).map(|_| Vec::from(ports.map(|(to, _)| Proxy::to(to)))));
-        let start = |own: usize| {
+        let configuration = |own: usize| {
             let tick = Self::TICK.as_millis();
             let mut lines = format!("tickTime={tick}\nminSessionTimeout={}\n", 2 * tick);
             lines += "initLimit=15\nsyncLimit=5\n";
@@ -160,18 +165,33 @@ impl Ensemble {
                 };
                 lines += &format!("server.{}=127.0.0.1:{quorum}:{election}\n", other + 1);
             }
+            lines + settings
+        };
+        let start = |own: usize| {
             let (folder, port) = (Scratch::new("zookeeper"), free_port());
             std::fs::create_dir(folder.path().join("data")).expect("cannot create a folder");
             folder.write("data/myid", (own + 1).to_string());
-            let command = command(&folder, port, &(lines + settings));
+            let command = command(&folder, port, &configuration(own));
             Zookeeper {
                 server: Server::start_on(folder, port, command),
             }
         };
-        let members = std::thread::scope(|scope| {
-            let starting = [0, 1, 2].map(|own| scope.spawn(move || start(own)));
-            Vec::from(starting.map(|member| member.join().expect("a server did not start")))
-        });
+        let members = match first {
+            Some(first) => {
+                let folder = first.server.folder();
+                first.server.kill();
+                folder.write("data/myid", "1");
+                configure(folder, first.port(), &configuration(0));
+                // The third starts later, or the two empty servers could elect one of themselves.
+                let second = start(1);
+                first.server.restart();
+                vec![first, second, start(2)]
+            }
+            None => std::thread::scope(|scope| {
+                let starting = [0, 1, 2].map(|own| scope.spawn(move || start(own)));
+                Vec::from(starting.map(|member| member.join().expect("a server did not start")))
+            }),
+        };
         let ensemble = Self { members, links };
         ensemble.until_whole();
         ensemble
@@ -213,9 +233,13 @@ impl Ensemble {
     }
 }
 
-fn command(folder: &Scratch, port: u16, settings: &str) -> Command {
+fn configure(folder: &Scratch, port: u16, settings: &str) -> PathBuf {
     let address = format!("clientPort={port}\nclientPortAddress=127.0.0.1");
-    let config = folder.write("zoo.cfg", format!("{SETTINGS}\n{address}\n{settings}\n"));
+    folder.write("zoo.cfg", format!("{SETTINGS}\n{address}\n{settings}\n"))
+}
+
+fn command(folder: &Scratch, port: u16, settings: &str) -> Command {
+    let config = configure(folder, port, settings);
     let mut command = java(&["netty-codec", "netty-resolver"]);
     // The one setting that `zoo.cfg` cannot carry.
     if settings.contains("readonlymode.enabled=true") {

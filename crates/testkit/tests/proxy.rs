@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use testkit::{Proxy, wait_until};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIME_LIMIT: Duration = Duration::from_secs(60);
 const MOMENT: Duration = Duration::from_millis(300);
 
 /// A proxy to a server that echoes lines, and the lines that reach that server.
@@ -45,7 +45,7 @@ impl Client {
 
     fn hears(&mut self, text: &str) {
         let mut heard = vec![0; text.len()];
-        self.0.set_read_timeout(Some(PATIENCE)).unwrap();
+        self.0.set_read_timeout(Some(TIME_LIMIT)).unwrap();
         self.0.read_exact(&mut heard).unwrap();
         assert_eq!(heard, text.as_bytes());
     }
@@ -64,7 +64,7 @@ impl Client {
     }
 
     fn is_closed(&mut self) {
-        self.0.set_read_timeout(Some(PATIENCE)).unwrap();
+        self.0.set_read_timeout(Some(TIME_LIMIT)).unwrap();
         let outcome = self.0.read(&mut [0]).map_err(|error| error.kind());
         assert!(
             matches!(outcome, Ok(0) | Err(ErrorKind::ConnectionReset)),
@@ -80,7 +80,7 @@ fn a_dropped_reply_is_to_a_request_that_arrived() {
     proxy.drop_next_reply();
     client.send("one\n");
     client.is_closed();
-    assert_eq!(received.recv_timeout(PATIENCE).unwrap(), "one");
+    assert_eq!(received.recv_timeout(TIME_LIMIT).unwrap(), "one");
     Client::of(&proxy).echoes("two\n");
     assert_eq!(proxy.faults_fired(), 1);
 }
@@ -121,7 +121,7 @@ fn a_held_request_arrives_after_its_client_has_left() {
     Client::of(&proxy).echoes("early\n");
     assert_eq!(received.try_iter().collect::<Vec<_>>(), ["early"]);
     proxy.release_held();
-    assert_eq!(received.recv_timeout(PATIENCE).unwrap(), "late");
+    assert_eq!(received.recv_timeout(TIME_LIMIT).unwrap(), "late");
 }
 
 #[test]

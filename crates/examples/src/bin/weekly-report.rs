@@ -63,7 +63,8 @@ async fn main() -> Result<()> {
         store: Store::open(&settings.store).await?,
         lease: Duration::from_secs(settings.lease_seconds),
         // Read once, so that a run that passes midnight on Sunday stays in its week.
-        week: Schedule::weekly().current()?,
+        // All owners get the same week, whatever zone their worker is in.
+        week: Schedule::weekly().in_zone("UTC")?.current()?,
         from: settings.mail_from,
     };
     let outcome = worker.report_to_all(&owners).await;

@@ -99,7 +99,8 @@ impl Office {
 
 /// Workers that start on either side of Monday's midnight rightly send two reports.
 fn stay_in_one_week() {
-    let end = Schedule::weekly().current().unwrap().end().unwrap();
+    let weeks = Schedule::weekly().in_zone("UTC").unwrap();
+    let end = weeks.current().unwrap().end().unwrap();
     let left = end.duration_since(SystemTime::now()).unwrap_or_default();
     if left < Duration::from_secs(300) {
         std::thread::sleep(left + Duration::from_secs(1));

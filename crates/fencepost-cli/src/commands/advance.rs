@@ -4,17 +4,21 @@ use fencepost::{Store, Token};
 
 use crate::failure::Result;
 use crate::output::say;
-use crate::store::StoreFlag;
+use crate::store::{StoreFlag, say_created};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The highest token that any fence has seen; a refusal names it
+    /// The highest token that any fence has seen; see `fence show`
     #[arg(long, value_name = "TOKEN", allow_negative_numbers = true)]
     above: Token,
 }
 
 pub(super) async fn execute(Args { above }: Args, store: &StoreFlag) -> Result<()> {
+    let is_new = !store.require()?.exists().await?;
     let advance = async |store: &Store| -> Result<()> {
+        if is_new {
+            say_created(store);
+        }
         store.advance(above).await?;
         say(format_args!(
             "all later tokens of {store} are higher than {above}"

@@ -1,9 +1,9 @@
 //! `fencepost check`
 
+use fencepost::fence::Inherited;
 use fencepost::{ErrorKind, Sequencer};
 
 use crate::failure::{Failure, Result};
-use crate::nesting;
 use crate::output::say;
 use crate::store::StoreFlag;
 
@@ -17,13 +17,17 @@ pub(crate) struct Args {
 pub(super) async fn execute(args: Args, store: &StoreFlag) -> Result<()> {
     let sequencer: Sequencer = match args.sequencer {
         Some(text) => text.parse()?,
-        None => nesting::innermost()?,
+        None => Inherited::innermost()?,
     };
     let (lock, token, mode) = (sequencer.lock(), sequencer.token(), sequencer.mode());
-    if !store
-        .with(async |store| store.is_held(&sequencer).await)
-        .await?
-    {
+    let is_held = store.with_existing(async |store| store.is_held(&sequencer).await);
+    let Some(is_held) = is_held.await? else {
+        let cause = format!("token {token} is not from this store");
+        return Err(
+            Failure::new(ErrorKind::Refused, cause).hint("ask the store that granted the lock")
+        );
+    };
+    if !is_held {
         let cause = format!("token {token} is stale: that grant no longer holds lock {lock:?}");
         return Err(Failure::new(ErrorKind::Stale, cause));
     }

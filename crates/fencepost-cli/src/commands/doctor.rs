@@ -1,18 +1,13 @@
 //! `fencepost doctor`
 
-use std::time::Instant;
-
-use fencepost::{ErrorKind, Finding, Severity, Store};
+use fencepost::doctor::{self, Report};
+use fencepost::{ErrorKind, Finding, Severity};
 use serde::Serialize;
 
-use crate::duration::show;
 use crate::failure::{Failure, Result};
 use crate::hold::Purpose;
-use crate::output::{print, print_json, printable};
+use crate::output::{print, print_json, printable, say};
 use crate::store::StoreFlag;
-
-/// Always the same, since kazoo's scheme keeps a node for every name that was ever used.
-const SCRATCH_LOCK: &str = "fencepost_doctor";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -25,49 +20,43 @@ pub(crate) struct Args {
 }
 
 #[derive(Serialize)]
-struct Report {
-    store: Option<String>,
+struct Json<'a> {
+    store: Option<&'a str>,
     issuer: Option<String>,
     fit_for: Vec<&'static str>,
-    findings: Vec<Row>,
+    findings: Vec<Row<'a>>,
 }
 
 #[derive(Serialize)]
-struct Row {
-    check: String,
-    #[serde(serialize_with = "serialize_severity")]
-    severity: Severity,
-    detail: String,
-    mend: Option<String>,
+struct Row<'a> {
+    check: &'a str,
+    severity: &'static str,
+    detail: &'a str,
+    mend: Option<&'a str>,
 }
 
 pub(super) async fn execute(args: Args, store: &StoreFlag) -> Result<()> {
-    let report = match store.with(examine).await {
-        Ok(report) => report,
-        // Such as a replica: that is a finding, where a server that is down is an error.
-        Err(failure) if failure.is(ErrorKind::Unfit) => Report::new(
-            None,
-            None,
-            vec![Row::failed("connect", Severity::Unfit, &failure)],
-        ),
-        Err(failure) => return Err(failure),
-    };
-    match args.json {
-        true => print_json(&report)?,
-        false => print(
-            report
-                .lines()
-                .iter()
-                .map(printable)
-                .collect::<Vec<_>>()
-                .join("\n"),
-        )?,
+    let report = doctor::examine(&store.url()?).await?;
+    if store.chosen()?.is_none() {
+        say("no store is named, so this is the embedded one");
     }
-    let wanted = match (args.purpose, &report.issuer) {
-        (Some(Purpose::Efficiency), _) | (None, None) => "efficiency",
-        (Some(Purpose::Correctness), _) | (None, Some(_)) => "correctness",
+    // A replica, say, is a finding, where a server that is down is an error.
+    let error = report
+        .error()
+        .filter(|error| error.kind() != ErrorKind::Unfit);
+    match (args.json, error) {
+        (true, _) => print_json(&json(&report))?,
+        (false, None) => print(text(&report))?,
+        (false, Some(_)) => {}
+    }
+    if let Some(error) = error {
+        return Err(error.clone().into());
+    }
+    let wanted = match (args.purpose, report.issues_tokens()) {
+        (Some(Purpose::Efficiency), _) | (None, false) => "efficiency",
+        (Some(Purpose::Correctness), _) | (None, true) => "correctness",
     };
-    if report.fit_for.contains(&wanted) {
+    if fit_for(&report).contains(&wanted) {
         return Ok(());
     }
     Err(Failure::new(
@@ -76,123 +65,51 @@ pub(super) async fn execute(args: Args, store: &StoreFlag) -> Result<()> {
     ))
 }
 
-async fn examine(store: &Store) -> Result<Report> {
-    let mut rows = vec![match try_scratch_lock(store).await {
-        Ok(detail) => Row::ok("lock", detail),
-        Err(failure) if failure.is(ErrorKind::Unreachable) => return Err(failure),
-        // The account may have rights on some lock names only.
-        Err(failure) if failure.is(ErrorKind::Denied) => {
-            Row::failed("lock", Severity::Unknown, &failure)
-        }
-        Err(failure) => Row::failed("lock", Severity::Unfit, &failure),
-    }];
-    let issuer = match store.issuer().await.map_err(Failure::from) {
-        Ok(issuer) => {
-            rows.push(Row::ok("tokens", format!("issuer {issuer}")));
-            Some(issuer.to_string())
-        }
-        // The store's own findings say why it has no tokens.
-        Err(failure) if failure.is(ErrorKind::Unfit) => None,
-        Err(failure) => return Err(failure),
+fn fit_for(report: &Report) -> Vec<&'static str> {
+    let correctness = report.is_fit_for_correctness().then_some("correctness");
+    let efficiency = report.is_fit_for_efficiency().then_some("efficiency");
+    correctness.into_iter().chain(efficiency).collect()
+}
+
+fn json(report: &Report) -> Json<'_> {
+    Json {
+        store: report.store(),
+        issuer: report.issuer().map(|issuer| issuer.to_string()),
+        fit_for: fit_for(report),
+        findings: report.findings().iter().map(row).collect(),
+    }
+}
+
+fn row(finding: &Finding) -> Row<'_> {
+    Row {
+        check: finding.check(),
+        severity: match finding.severity() {
+            Severity::Ok => "ok",
+            Severity::Warning => "warning",
+            Severity::UnfitForCorrectness => "unfit_for_correctness",
+            Severity::Unfit => "unfit",
+            _ => "unknown",
+        },
+        detail: finding.detail(),
+        mend: finding.mend(),
+    }
+}
+
+fn text(report: &Report) -> String {
+    let mut lines = Vec::from_iter(report.store().map(printable));
+    for row in report.findings().iter().map(row) {
+        let severity = row.severity.replace("unfit_for_correctness", "limited");
+        lines.push(format!("  {severity:8} {}: {}", row.check, row.detail));
+        lines.extend(row.mend.map(|fix| format!("  {:8} fix: {fix}", "")));
+    }
+    let purposes = match fit_for(report).as_slice() {
+        [] => "no purpose".to_owned(),
+        [only] => format!("{only} only"),
+        all => all.join(" and "),
     };
-    rows.extend(store.examine().await?.iter().map(Row::from));
-    Ok(Report::new(Some(store.to_string()), issuer, rows))
-}
-
-async fn try_scratch_lock(store: &Store) -> Result<String> {
-    let (lock, start) = (store.lock(SCRATCH_LOCK).for_efficiency(), Instant::now());
-    let guard = match lock.try_acquire().await {
-        Err(busy) if busy.kind() == ErrorKind::Busy => {
-            return Ok("another doctor has the scratch lock".to_owned());
-        }
-        acquired => acquired?,
-    };
-    let lease = guard.ttl();
-    guard.release().await?;
-    let (took, lease) = (start.elapsed(), show(lease));
-    Ok(format!(
-        "took and released a scratch lock in {took:.1?}, with a lease of {lease}"
-    ))
-}
-
-impl Report {
-    fn new(store: Option<String>, issuer: Option<String>, findings: Vec<Row>) -> Self {
-        let all = |allows: fn(Severity) -> bool| findings.iter().all(|row| allows(row.severity));
-        let mut fit_for = Vec::new();
-        fit_for.extend(all(Severity::allows_correctness).then_some("correctness"));
-        fit_for.extend(all(Severity::allows_efficiency).then_some("efficiency"));
-        Self {
-            store,
-            issuer,
-            fit_for,
-            findings,
-        }
-    }
-
-    fn lines(&self) -> Vec<String> {
-        let mut lines = Vec::from_iter(self.store.clone());
-        for row in &self.findings {
-            let severity = severity_word(row.severity).replace("unfit_for_correctness", "limited");
-            lines.push(format!("  {severity:8} {}: {}", row.check, row.detail));
-            lines.extend(
-                row.mend
-                    .iter()
-                    .map(|mend| format!("  {:8} mend: {mend}", "")),
-            );
-        }
-        lines.push(match self.fit_for.as_slice() {
-            [] => "Fit for no purpose.".to_owned(),
-            [only] => format!("Fit for {only} only."),
-            all => format!("Fit for {}.", all.join(" and ")),
-        });
-        lines
-    }
-}
-
-impl Row {
-    fn ok(check: &str, detail: String) -> Self {
-        Self {
-            check: check.to_owned(),
-            severity: Severity::Ok,
-            detail,
-            mend: None,
-        }
-    }
-
-    fn failed(check: &str, severity: Severity, failure: &Failure) -> Self {
-        let mut lines = failure.lines().iter().cloned();
-        let detail = lines.next().unwrap_or_default();
-        let mend = lines.reduce(|all, line| format!("{all}; {line}"));
-        Self {
-            check: check.to_owned(),
-            severity,
-            detail,
-            mend: mend.or_else(|| Some("see the server's log, or name another store".to_owned())),
-        }
-    }
-}
-
-impl From<&Finding> for Row {
-    fn from(finding: &Finding) -> Self {
-        Self {
-            check: finding.check().to_owned(),
-            severity: finding.severity(),
-            detail: finding.detail().to_owned(),
-            mend: finding.mend().map(String::from),
-        }
-    }
-}
-
-fn severity_word(severity: Severity) -> &'static str {
-    match severity {
-        Severity::Ok => "ok",
-        Severity::Warning => "warning",
-        Severity::UnfitForCorrectness => "unfit_for_correctness",
-        Severity::Unfit => "unfit",
-        _ => "unknown",
-    }
-}
-
-fn serialize_severity<S: serde::Serializer>(severity: &Severity, to: S) -> Result<S::Ok, S::Error> {
-    to.serialize_str(severity_word(*severity))
+    lines.push(match report.exists() || report.error().is_some() {
+        true => format!("Fit for {purposes}."),
+        false => format!("No store is there yet. One made here would serve {purposes}."),
+    });
+    lines.join("\n")
 }

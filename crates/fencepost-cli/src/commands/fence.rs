@@ -1,14 +1,15 @@
 //! `fencepost fence …`
 
+use std::env;
 use std::ffi::{OsStr, OsString};
 
-use fencepost::fence::PostgresFence;
+use fencepost::Store;
+use fencepost::fence::{self, Fence, Inherited, Mark, PostgresFence};
+use serde::Serialize;
 
 use crate::failure::{Failure, Result};
-use crate::nesting::Sequencers;
 use crate::output::{cell, print, print_json, print_table, say};
-use crate::store::StoreFlag;
-use crate::target::{ShownMark, Target};
+use crate::store::{STORE, StoreFlag, say_created};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -59,79 +60,113 @@ pub(crate) enum Command {
     },
 }
 
+/// A mark, as `fence show` prints it.
+#[derive(Serialize)]
+struct ShownMark {
+    lock: String,
+    /// A string, since many readers of JSON round numbers past 2^53.
+    token: Option<String>,
+    issuer: String,
+}
+
+impl From<&Mark> for ShownMark {
+    fn from(mark: &Mark) -> Self {
+        Self {
+            lock: mark.lock().to_owned(),
+            token: mark.token().map(|token| token.to_string()),
+            issuer: mark.issuer().to_string(),
+        }
+    }
+}
+
 pub(super) async fn execute(command: Command, store: &StoreFlag) -> Result<()> {
     match command {
         Command::Sql => print(PostgresFence::SQL.trim_end())?,
         Command::Install { url } => {
-            database(&url).await?.install().await?;
+            let fence = postgres(&url).await?;
+            fence.install().await?;
             say("the fence is installed in schema fencepost");
+            warn(fence.warnings().await);
         }
         Command::Guard { url, table, lock } => {
-            database(&url).await?.guard(&table, &lock).await?;
+            let fence = postgres(&url).await?;
+            fence.guard(&table, &lock).await?;
             say(format_args!("table {table} is guarded by lock {lock:?}"));
+            warn(fence.warnings().await);
         }
         Command::Unguard { url, table } => {
-            database(&url).await?.unguard(&table).await?;
+            postgres(&url).await?.unguard(&table).await?;
             say(format_args!("table {table} is no longer guarded"));
         }
-        Command::Enter { target } => enter(&Target::parse(&target)?).await?,
-        Command::Show { target, json } => show(&Target::parse(&target)?, json).await?,
+        Command::Enter { target } => {
+            let (fence, inherited) = (fence::open(target)?, Inherited::from_env()?);
+            // With no store at all, the sequencer came from elsewhere, as through ssh.
+            if !fence.is_local() && env::var_os(STORE).is_some_and(|url| !url.is_empty()) {
+                store.require_for_networked_fence()?;
+            }
+            fence.enter(inherited.for_fence(&*fence).await?).await?;
+        }
+        Command::Show { target, json } => show(&*fence::open(target)?, json).await?,
         Command::Reset { target, lock } => {
-            reset(&Target::parse(&target)?, lock.as_deref(), store).await?;
+            reset(&*fence::open(target)?, lock.as_deref(), store.require()?).await?;
         }
     }
     Ok(())
 }
 
-async fn database(url: &OsStr) -> Result<PostgresFence> {
-    match Target::parse(url)? {
-        Target::Postgres(url) => Ok(PostgresFence::connect(&url).await?),
-        _ => Err(
+async fn postgres(url: &OsStr) -> Result<PostgresFence> {
+    if fence::open(url)?.kind() != "postgres" {
+        return Err(
             Failure::usage("this needs a Postgres URL, such as postgres://HOST/DATABASE")
                 .hint("other fences need no setting up"),
-        ),
+        );
+    }
+    Ok(PostgresFence::connect(url.to_string_lossy().trim()).await?)
+}
+
+/// The command has done its job by now, so a failure to read the warnings does not fail it.
+fn warn(warnings: fencepost::Result<Vec<String>>) {
+    match warnings {
+        Ok(warnings) => warnings
+            .iter()
+            .for_each(|text| say(format_args!("warning: {text}"))),
+        Err(error) => Failure::from(error)
+            .hint("the fence's set-up was not checked")
+            .tell(),
     }
 }
 
-async fn enter(target: &Target) -> Result<()> {
-    let sequencers = Sequencers::from_environment()?;
-    let sequencer = match target {
-        Target::Gate(gate) => {
-            let status = gate.status().await?;
-            sequencers.pick_where(|sequencer| status.belongs_to(sequencer))
-        }
-        _ => sequencers.pick(target.owner().await?.as_ref()),
-    };
-    target.enter(sequencer).await
-}
-
-async fn show(target: &Target, json: bool) -> Result<()> {
-    let marks = target.marks().await?;
+async fn show(fence: &dyn Fence, json: bool) -> Result<()> {
+    let marks = Vec::from_iter(fence.marks().await?.iter().map(ShownMark::from));
+    warn(fence.warnings().await);
     if json {
         return print_json(&marks);
     }
     if marks.is_empty() {
         say("no grant has entered this fence");
     }
-    let row = |mark: &ShownMark| {
-        [
-            mark.lock.clone(),
-            cell(mark.token.as_ref()),
-            mark.issuer.clone(),
-        ]
-    };
-    print_table(
-        ["LOCK", "TOKEN", "ISSUER"],
-        &marks.iter().map(row).collect::<Vec<_>>(),
-    )
+    let row = |mark: ShownMark| [mark.lock, cell(mark.token), mark.issuer];
+    let rows = Vec::from_iter(marks.into_iter().map(row));
+    print_table(["LOCK", "TOKEN", "ISSUER"], &rows)
 }
 
-async fn reset(target: &Target, lock: Option<&str>, store: &StoreFlag) -> Result<()> {
-    let reset = async |store: &fencepost::Store| -> Result<()> {
+async fn reset(fence: &dyn Fence, lock: Option<&str>, store: &StoreFlag) -> Result<()> {
+    let is_new = !store.exists().await?;
+    // A mistyped TARGET must not leave a new store behind.
+    if is_new && fence.marks().await?.is_empty() && lock.is_none() && fence.is_local() {
+        return Err(
+            Failure::usage("the fence has no mark to take the lock from")
+                .hint("check TARGET, or name the lock: `fencepost fence reset TARGET LOCK`"),
+        );
+    }
+    let reset = async |store: &Store| -> Result<()> {
         let issuer = store.issuer().await?;
-        target.reset(issuer, lock).await?;
-        let what = match lock.filter(|_| target.is_postgres()) {
-            Some(lock) => format!("lock {lock:?}, with each table whose template fits it,"),
+        if is_new {
+            say_created(store);
+        }
+        fence.reset(issuer, lock).await?;
+        let what = match lock {
+            Some(lock) => format!("what lock {lock:?} guards in this fence"),
             None => "the fence".to_owned(),
         };
         say(format_args!(

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use fencepost::ErrorKind;
-use fencepost::once::{JobRecord, JobState};
+use fencepost::once::{JobRecord, JobState, Period};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -21,7 +21,7 @@ pub(crate) enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Delete a job's record, so that it runs again
+    /// Delete a job's record and keys, so that it runs again
     Clear {
         /// The name of the job
         job: String,
@@ -34,6 +34,7 @@ struct Shown<'a> {
     state: &'static str,
     start: Option<String>,
     end: Option<String>,
+    zone: Option<&'a str>,
     key: Option<&'a str>,
     host: Option<&'a str>,
     pid: Option<u32>,
@@ -44,14 +45,19 @@ pub(super) async fn execute(command: Command, store: &StoreFlag) -> Result<()> {
     let store = store.require()?;
     match command {
         Command::Show { job, json } => {
-            let record = store.with(async |store| store.job(&job).await).await?;
-            show(&job, record.as_ref(), json)
+            let found = store.with_existing(async |store| store.job(&job).await);
+            let record = found.await?;
+            if let Some(None) = record {
+                say_no_such_job(&job);
+            }
+            show(&job, record.flatten().as_ref(), json)
         }
         Command::Clear { job } => {
-            let cleared = store.with(async |store| store.clear_job(&job).await).await;
-            match cleared.map_err(explain_busy)? {
-                true => say(format_args!("the record of job {job:?} is cleared")),
-                false => say_no_record(&job),
+            let cleared = store.with_existing(async |store| store.clear_job(&job).await);
+            match cleared.await.map_err(explain_busy)? {
+                Some(true) => say(format_args!("the record of job {job:?} is cleared")),
+                Some(false) => say_no_such_job(&job),
+                None => {}
             }
             Ok(())
         }
@@ -72,7 +78,8 @@ fn show(job: &str, record: Option<&JobRecord>, json: bool) -> Result<()> {
         state: record.map_or("none", state),
         start: period.and_then(|period| time(period.start()?)),
         end: period.and_then(|period| time(period.end()?)),
-        key: period.and_then(|period| period.as_key()),
+        zone: period.and_then(Period::zone),
+        key: period.and_then(Period::as_key),
         host: record.map(JobRecord::host),
         pid: record.map(JobRecord::pid),
         updated: record.and_then(|record| time(record.updated())),
@@ -81,7 +88,6 @@ fn show(job: &str, record: Option<&JobRecord>, json: bool) -> Result<()> {
         return print_json(&shown);
     }
     if record.is_none() {
-        say_no_record(job);
         return Ok(());
     }
     let row = [
@@ -95,8 +101,10 @@ fn show(job: &str, record: Option<&JobRecord>, json: bool) -> Result<()> {
     print_table(["JOB", "STATE", "PERIOD", "HOST", "PID", "UPDATED"], &[row])
 }
 
-fn say_no_record(job: &str) {
-    say(format_args!("job {job:?} has no record"));
+fn say_no_such_job(job: &str) {
+    say(format_args!(
+        "no such job: {job:?} has no record in this store"
+    ));
 }
 
 fn state(record: &JobRecord) -> &'static str {

@@ -34,7 +34,8 @@ struct Entry<'a> {
 
 pub(super) async fn execute(args: Args, store: &StoreFlag) -> Result<()> {
     let prefix = args.prefix.unwrap_or_default();
-    let contenders = store.with(async |store| store.list(&prefix).await).await?;
+    let contenders = store.with_existing(async |store| store.list(&prefix).await);
+    let contenders = contenders.await?.unwrap_or_default();
     if args.json {
         return print_json(&contenders.iter().map(entry).collect::<Vec<_>>());
     }

@@ -15,7 +15,6 @@ mod revoke;
 mod run;
 mod write;
 
-pub(crate) use self::drill::renewer;
 use crate::failure::Result;
 use crate::store::StoreFlag;
 

@@ -1,26 +1,30 @@
 //! `fencepost once`
 
+use std::time::Duration;
+
 use fencepost::once::{Attempt, OnCrash, Once, Outcome, Period, Schedule, Settled};
-use fencepost::{Guard, Sequencer, Store};
+use fencepost::{ErrorKind, Guard, Lock, Sequencer, Store};
 
 use crate::duration;
 use crate::failure::{Failure, Result};
 use crate::hold::{self, Purpose, Settings, waiting};
-use crate::output::say;
+use crate::output::{printable, say, say_lines};
 use crate::signals::Signals;
 use crate::store::StoreFlag;
-use crate::supervise::{self, Standby};
+use crate::supervise::{self, Supervisor};
 
 const IDEMPOTENCY_KEY: &str = "FENCEPOST_IDEMPOTENCY_KEY";
 
-/// As a shell reports death by a signal, its own or its last command's.
+/// The exit codes of a command that could not be executed, or was not found.
+const NOT_STARTED: std::ops::RangeInclusive<u8> = 126..=127;
+/// The exit codes of a command that a signal killed, as a shell reports them.
 const KILLED: std::ops::RangeInclusive<u8> = 129..=192;
 
 #[derive(clap::Args)]
 #[command(
     after_help = hold::AFTER_HELP,
     group = clap::ArgGroup::new("period").required(true),
-    // They are refused, with the reason.
+    // The library refuses these two for a job, and says why.
     mut_arg("shared", |flag| flag.hide(true)),
     mut_arg("permits", |flag| flag.hide(true)),
     override_usage = "fencepost once JOB (--every PERIOD | --cron EXPR | --key KEY) [OPTIONS] -- COMMAND…"
@@ -30,18 +34,22 @@ pub(crate) struct Args {
     job: String,
 
     /// minute, hour, day, week (ISO), month, or a duration
-    #[arg(long, value_name = "PERIOD", group = "period", value_parser = every)]
+    #[arg(long, value_name = "PERIOD", group = "period", value_parser = parse_every)]
     every: Option<Schedule>,
 
     /// A period runs from one firing of this cron expression to the next
     #[arg(long, value_name = "EXPR", group = "period")]
     cron: Option<String>,
 
-    /// A name of your own for the period; a job remembers its latest 256
+    /// A name of your own for the period
     #[arg(long, group = "period")]
     key: Option<String>,
 
-    /// The time zone of the period, such as Europe/Berlin [default: UTC]
+    /// Forget the key after this long [default: when the job is cleared]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, allow_hyphen_values = true, conflicts_with_all = ["every", "cron"])]
+    keep: Option<Duration>,
+
+    /// The time zone of the period, such as Europe/Berlin [default: the job's, else this host's]
     #[arg(long, value_name = "ZONE", conflicts_with = "key")]
     tz: Option<String>,
 
@@ -66,7 +74,7 @@ enum Policy {
     Skip,
 }
 
-fn every(text: &str) -> Result<Schedule, String> {
+fn parse_every(text: &str) -> Result<Schedule, String> {
     if text
         .trim()
         .strip_suffix('M')
@@ -103,64 +111,79 @@ impl Args {
 }
 
 pub(super) async fn execute(args: Args, flag: &StoreFlag) -> Result<u8> {
-    // The clock is read first, as close as can be to the moment that cron fired.
+    // Read the clock first, so that a slow store cannot push this start into the next period.
     let period = args.period()?;
     let mut settings = args.flags.resolve(args.job, Purpose::Efficiency)?;
-    let mut warden = Standby::fork(&settings.command)?;
+    let mut supervisor = Supervisor::fork(&settings.command)?;
     let mut signals = Signals::catch()?;
-    let store = signals.interrupt(flag.require()?.open()).await?;
+    let store = signals
+        .interrupt(flag.require()?.open_for(&mut settings))
+        .await?;
     settings.variables.push(flag.variable(&store));
     let lock = settings.describe(&store);
     let start = Start {
         store: &store,
         settings: &settings,
         signals: &mut signals,
-        warden: &mut warden,
+        supervisor: &mut supervisor,
+        period,
         policy: args.on_crash,
+        keep: args.keep,
     };
     let outcome = match settings.purpose {
-        Purpose::Correctness => {
-            start
-                .run(lock.once(period), |guard| Some(guard.sequencer()))
-                .await
-        }
-        Purpose::Efficiency => {
-            start
-                .run(lock.for_efficiency().once(period), |_| None)
-                .await
-        }
+        Purpose::Correctness => start.run(lock, |guard| Some(guard.sequencer())).await,
+        Purpose::Efficiency => start.run(lock.for_efficiency(), |_| None).await,
     };
-    store.flush().await;
-    outcome
+    let flushed = signals.winding_up(store.flush()).await;
+    outcome.and_then(|code| flushed.map(|()| code))
 }
 
+/// One start of the job, before its lock has a purpose.
 struct Start<'a> {
     store: &'a Store,
     settings: &'a Settings,
     signals: &'a mut Signals,
-    warden: &'a mut Standby,
+    supervisor: &'a mut Supervisor,
+    period: Period,
     policy: Policy,
+    keep: Option<Duration>,
 }
 
 impl Start<'_> {
+    fn job<P: fencepost::Purpose>(&self, lock: Lock<P>) -> Once<P> {
+        let mut job = lock.once(self.period.clone()).on_crash(match self.policy {
+            Policy::Retry => OnCrash::Retry,
+            Policy::Skip => OnCrash::Skip,
+        });
+        if let Some(limit) = self.settings.wait {
+            job = job.wait_at_most(limit);
+        }
+        if let Some(duration) = self.keep {
+            job = job.keep(duration);
+        }
+        job
+    }
+
     async fn run<P: fencepost::Purpose>(
         self,
-        job: Once<P>,
+        lock: Lock<P>,
         sequencer: fn(&Guard<P>) -> Option<&Sequencer>,
     ) -> Result<u8> {
+        let job = self.job(lock);
         let Self {
             store,
             settings,
             signals,
-            warden,
-            policy,
+            supervisor,
+            period,
+            ..
         } = self;
         let name = &settings.lock;
-        let beginning = begin(job, policy, store, settings);
+        let beginning = supervisor.while_alive(begin(job, store, settings));
         let attempt = match signals.interrupt(beginning).await? {
             Outcome::Due(attempt) => attempt,
             Outcome::Settled(settled) => {
-                say(format_args!("job {name:?} {}", describe(&settled)));
+                say_not_due(name, &settled, &period);
                 return Ok(0);
             }
         };
@@ -172,22 +195,18 @@ impl Start<'_> {
 
         let guard = attempt.guard();
         let prepared = hold::prepare(store, settings, guard, sequencer(guard));
-        // Not any earlier: to drop `begin` could leave a record that looks like a crash.
-        let mut command = match signals.interrupt(warden.outlasting(prepared)).await {
+        let mut command = match signals.interrupt(supervisor.while_alive(prepared)).await {
             Ok(command) => command,
-            Err(failure) => {
-                // Nothing ran, so this is no crash. An earlier one stays on record.
-                if !attempt.follows_crash() {
-                    drop(attempt.fail().await);
-                }
-                return Err(failure);
-            }
+            Err(failure) => return Err(cancel(attempt, failure, signals).await),
         };
         command
             .variables
             .push((IDEMPOTENCY_KEY, Some(attempt.idempotency_key().into())));
-        match supervise::run(warden, command, guard, signals).await {
-            Ok(code) => finish(attempt, code).await,
+        match supervise::run(supervisor, command, guard, signals).await {
+            Ok(code) => finish(attempt, code, signals).await,
+            Err(failure) if failure.is(ErrorKind::Io) => {
+                Err(cancel(attempt, failure, signals).await)
+            }
             Err(failure) => Err(hold::abandon(attempt, settings, failure)),
         }
     }
@@ -195,49 +214,86 @@ impl Start<'_> {
 
 async fn begin<P: fencepost::Purpose>(
     job: Once<P>,
-    policy: Policy,
     store: &Store,
     settings: &Settings,
 ) -> Result<Outcome<Attempt<P>>> {
     hold::check(store, settings).await?;
-    let mut job = job.on_crash(match policy {
-        Policy::Retry => OnCrash::Retry,
-        Policy::Skip => OnCrash::Skip,
-    });
-    if let Some(limit) = settings.wait {
-        job = job.wait_at_most(limit);
-    }
     match waiting::announcing(job.begin(), store, settings).await {
         Ok(outcome) => Ok(outcome),
         Err(error) => Err(waiting::explain(error, store, settings).await),
     }
 }
 
-async fn finish<P: fencepost::Purpose>(attempt: Attempt<P>, code: u8) -> Result<u8> {
-    let recorded = match code {
-        0 => attempt.succeed().await,
-        // It had no chance to say how far it came, which is what a crash is.
-        _ if KILLED.contains(&code) => return Ok(code),
-        _ => attempt.fail().await,
-    };
-    recorded.map(|()| code).map_err(|error| {
-        Failure::from(error).hint(format_args!(
-            "the command ended with code {code}, but the next start may take it for a crash"
-        ))
-    })
+/// Records that `failure` kept the command from starting.
+async fn cancel<P: fencepost::Purpose>(
+    attempt: Attempt<P>,
+    failure: Failure,
+    signals: &mut Signals,
+) -> Failure {
+    match signals.winding_up(attempt.cancel()).await {
+        Ok(Ok(())) => failure,
+        _ => failure.hint("the command did not run, but the next start may see a crash"),
+    }
 }
 
-fn describe(settled: &Settled) -> String {
-    match settled {
-        Settled::Done(period) => format!("is already done for {period}"),
+/// Records how the command ended, and returns its exit code.
+async fn finish<P: fencepost::Purpose>(
+    attempt: Attempt<P>,
+    code: u8,
+    signals: &mut Signals,
+) -> Result<u8> {
+    let recording = async {
+        match code {
+            0 => attempt.succeed().await,
+            _ if NOT_STARTED.contains(&code) => attempt.cancel().await,
+            // No one knows how far it got, so the record stays "started", which means a crash.
+            _ if KILLED.contains(&code) => Ok(()),
+            _ => attempt.fail().await,
+        }
+    };
+    let failure = match signals.winding_up(recording).await {
+        Ok(Ok(())) => return Ok(code),
+        Ok(Err(error)) => Failure::from(error),
+        Err(interrupted) => interrupted,
+    };
+    Err(failure.hint(format_args!(
+        "the command ended with code {code}, but the next start may take it for a crash"
+    )))
+}
+
+fn say_not_due(job: &str, settled: &Settled, asked: &Period) {
+    let (message, recorded) = match settled {
+        Settled::Done(period) => (format!("is already done for {period}"), period),
         Settled::Skipped(period) => {
-            format!(
-                "is skipped for {period}: an attempt crashed, and its work may not have been done"
-            )
+            let cause = "an attempt crashed, and its work may not have been done";
+            (format!("is skipped for {period}: {cause}"), period)
         }
-        Settled::Superseded(period) => {
-            format!("was not run: it has moved on to {period}; is this host's clock slow?")
-        }
-        _ => "is not due".to_owned(),
+        Settled::Superseded(period) => (
+            format!("was not run: it has moved on to {period}; is this host's clock slow?"),
+            period,
+        ),
+        _ => ("is not due".to_owned(), asked),
+    };
+    let mut lines = printable(format_args!("job {job:?} {message}"));
+    if let Some(hint) = explain_mismatch(recorded, asked) {
+        lines += &format!("\n  {}", printable(hint));
     }
+    say_lines(lines);
+}
+
+/// Says why the recorded period has other boundaries than the flags would give on this host.
+fn explain_mismatch(recorded: &Period, asked: &Period) -> Option<String> {
+    let (job_zone, host_zone) = (recorded.zone()?, asked.zone()?);
+    let is_later_period = job_zone == host_zone && recorded.start() >= asked.end();
+    if recorded == asked || is_later_period {
+        return None;
+    }
+    Some(if job_zone == host_zone {
+        "that period is from an earlier schedule or zone; `fencepost job clear JOB` ends it now"
+            .to_owned()
+    } else {
+        format!(
+            "the job keeps its periods in {job_zone}; to use this host's zone, add --tz {host_zone}"
+        )
+    })
 }

@@ -12,7 +12,8 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn execute(Args { lock }: Args, store: &StoreFlag) -> Result<()> {
-    let revoked = store.with(async |store| store.revoke(&lock).await).await?;
+    let revoked = store.with_existing(async |store| store.revoke(&lock).await);
+    let revoked = revoked.await?.unwrap_or_default();
     if revoked.is_empty() {
         say(format_args!(
             "lock {lock:?} is not held, so nothing was revoked"

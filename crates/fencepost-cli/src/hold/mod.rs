@@ -11,7 +11,6 @@ use crate::failure::{Failure, Result};
 use crate::nesting;
 use crate::output::say;
 use crate::supervise::{Job, until_time_to_run};
-use crate::target::Target;
 
 pub(crate) const AFTER_HELP: &str = "\
 COMMAND gets FENCEPOST_STORE and FENCEPOST_LOCK; for correctness, also
@@ -25,11 +24,6 @@ pub(crate) async fn check(store: &Store, settings: &Settings) -> Result<()> {
     nesting::refuse_same_lock(store, &settings.lock).await?;
     for fence in &settings.fences {
         fence.probe().await?;
-        // Only reading all marks shows that a database has the fence. That can be slow, and is
-        // not needed if the lock is free, since entering then finds out at once.
-        if fence.is_postgres() && !store.list(&settings.lock).await?.is_empty() {
-            fence.marks().await?;
-        }
     }
     Ok(())
 }
@@ -54,8 +48,7 @@ pub(crate) async fn prepare<P: fencepost::Purpose>(
             guard.while_held(fence.enter(sequencer)).await??;
         }
     }
-    let presents_to_postgres = settings.fences.iter().any(Target::is_postgres);
-    let mut variables = nesting::variables(store, &settings.lock, sequencer, presents_to_postgres);
+    let mut variables = nesting::variables(store, &settings.lock, sequencer, &settings.fences);
     variables.extend_from_slice(&settings.variables);
     guard
         .while_held(until_time_to_run(guard, kill_after))

@@ -3,11 +3,11 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
+use fencepost::fence::{self, Fence};
 use fencepost::{Lock, Store};
 
 use crate::duration::{self, show};
 use crate::failure::{Failure, Result};
-use crate::target::Target;
 
 const LONGEST_DEFAULT_KILL_AFTER: Duration = Duration::from_secs(10);
 
@@ -87,7 +87,7 @@ pub(crate) struct Settings {
     /// `None` waits for ever.
     pub(crate) wait: Option<Duration>,
     pub(crate) busy_code: Option<u8>,
-    pub(crate) fences: Vec<Target>,
+    pub(crate) fences: Vec<Box<dyn Fence>>,
     pub(crate) command: Vec<OsString>,
     /// Changes to COMMAND's environment, beside those that describe the grant. `None` unsets.
     pub(crate) variables: Vec<(&'static str, Option<OsString>)>,
@@ -101,7 +101,7 @@ impl Flags {
     /// The purpose is `usual_purpose` unless the flags name one, or a fence.
     pub(crate) fn resolve(self, lock: String, usual_purpose: Purpose) -> Result<Settings> {
         self.check()?;
-        let fences = self.fence.iter().map(|text| Target::parse(text));
+        let fences = self.fence.iter().map(fence::open);
         let implied = match self.fence.is_empty() {
             true => usual_purpose,
             false => Purpose::Correctness,
@@ -112,7 +112,7 @@ impl Flags {
             ttl: self.ttl,
             wait: self.nonblock.then_some(Duration::ZERO).or(self.wait),
             busy_code: self.conflict_exit_code,
-            fences: fences.collect::<Result<_>>()?,
+            fences: fences.collect::<Result<_, _>>()?,
             command: self.shell_line.map_or(self.command, through_shell),
             variables: Vec::new(),
             shared: self.shared,

@@ -1,4 +1,4 @@
-//! Waits for a lock, and says who is in the way.
+//! Waits for a lock, and says who holds it.
 
 use std::io::{IsTerminal, stderr};
 use std::time::Duration;
@@ -11,9 +11,9 @@ use crate::contender::describe;
 use crate::failure::{Failure, Result};
 use crate::output::say;
 
-/// A shorter wait is not worth a word.
+/// A shorter wait is not announced.
 const QUIET_WAIT: Duration = Duration::from_millis(300);
-/// Naming the holder is a courtesy, which must not hold up an exit.
+/// Naming the holder is optional, and must not hold up an exit.
 const LOOKUP_LIMIT: Duration = Duration::from_secs(3);
 const MOST_NAMED: usize = 3;
 
@@ -44,7 +44,7 @@ pub(crate) async fn announcing<T>(
     let announce = async {
         if settings.wait != Some(Duration::ZERO) && stderr().is_terminal() {
             sleep(QUIET_WAIT).await;
-            if let Some(holders) = in_the_way(store, &settings.lock).await {
+            if let Some(holders) = describe_holders(store, &settings.lock).await {
                 say(format_args!(
                     "waiting for lock {:?}: {holders}",
                     settings.lock
@@ -70,7 +70,7 @@ pub(crate) async fn explain(
     if !failure.is(ErrorKind::Busy) {
         return failure;
     }
-    if let Some(holders) = in_the_way(store, &settings.lock).await {
+    if let Some(holders) = describe_holders(store, &settings.lock).await {
         failure = failure.hint(holders);
     }
     match settings.busy_code {
@@ -79,7 +79,7 @@ pub(crate) async fn explain(
     }
 }
 
-async fn in_the_way(store: &Store, lock: &str) -> Option<String> {
+async fn describe_holders(store: &Store, lock: &str) -> Option<String> {
     let mut others = timeout(LOOKUP_LIMIT, store.list(lock)).await.ok()?.ok()?;
     others.retain(|other| other.lock() == lock && other.state() != ContenderState::Waiting);
     let mut named: Vec<String> = others.iter().take(MOST_NAMED).map(describe).collect();

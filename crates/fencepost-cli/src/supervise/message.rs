@@ -1,7 +1,7 @@
-//! What `run` and its warden tell each other.
+//! What `run` and its supervisor tell each other.
 //!
-//! Both are the same build, so the format needs no version. After the [`Start`], all is frames:
-//! a tag and a number, so small that a Unix socket carries them whole.
+//! Both are the same build, so the format needs no version. Each message after [`Start`] is a
+//! frame of a tag and a number, small enough for a Unix socket to carry in one piece.
 
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
@@ -24,9 +24,9 @@ pub(super) struct Start {
     pub(super) variables: Vec<(String, Option<OsString>)>,
 }
 
-/// From `run` to the warden.
+/// From `run` to the supervisor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Order {
+pub(super) enum Instruction {
     /// The lock is held until this time since boot.
     HeldUntil(Duration),
     Forward(Caught),
@@ -36,7 +36,7 @@ pub(super) enum Order {
     Leave,
 }
 
-/// From the warden to `run`.
+/// From the supervisor to `run`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Report {
     /// COMMAND's process exists, so the terminal's signals reach it.
@@ -47,7 +47,7 @@ pub(super) enum Report {
     Stopping,
     /// COMMAND and all its descendants are gone.
     Stopped,
-    /// The answer to [`Order::Leave`].
+    /// The answer to [`Instruction::Leave`].
     Left,
 }
 
@@ -66,7 +66,7 @@ impl Start {
     }
 }
 
-impl Order {
+impl Instruction {
     pub(super) fn encode(self) -> Frame {
         match self {
             Self::HeldUntil(moment) => frame(b'u', moment.as_micros() as i64),

@@ -2,15 +2,15 @@
 //!
 //! ```text
 //! run ── renews the lease, and sends each new deadline to
-//!  └─ the warden ── in a session of its own, so a STOP or KILL of the job misses it
+//!  └─ the supervisor ── in a session of its own, so a STOP or KILL of the job misses it
 //!      └─ COMMAND ── in the process group of `run`, with its terminal and descriptors
 //! ```
 
+mod handle;
 mod message;
-mod standby;
+mod process;
 mod stop;
 mod terminal;
-mod warden;
 
 use std::ffi::OsString;
 use std::io;
@@ -24,8 +24,8 @@ use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 use tokio::time::sleep;
 
-use self::message::{Frame, Order, Report, Start};
-pub(crate) use self::standby::Standby;
+pub(crate) use self::handle::Supervisor;
+use self::message::{Frame, Instruction, Report, Start};
 use self::terminal::SavedModes;
 use crate::failure::{Failure, Result, killed_by};
 use crate::output::say;
@@ -53,7 +53,7 @@ pub(crate) fn check_host() -> Result<()> {
     )
 }
 
-/// A grant can come late in a lease, so that TERM would be due before the next renewal.
+/// Waits for a renewal if the grant came so late in a lease that TERM would soon be due.
 pub(crate) async fn until_time_to_run<P: Purpose>(guard: &Guard<P>, kill_after: Duration) {
     let give_up = sys::since_boot() + guard.ttl();
     while guard.remaining() <= kill_after + guard.ttl() / 8 && sys::since_boot() < give_up {
@@ -65,17 +65,17 @@ pub(crate) async fn until_time_to_run<P: Purpose>(guard: &Guard<P>, kill_after: 
 ///
 /// Fails as lost if a stop began, and only once the job and all its descendants are gone.
 pub(crate) async fn run<P: Purpose>(
-    warden: &mut Standby,
+    supervisor: &mut Supervisor,
     job: Job,
     guard: &Guard<P>,
     signals: &mut Signals,
 ) -> Result<u8> {
     tracing::debug!("starting the command");
     let modes = SavedModes::save();
-    let mut watch = Watch::start(job, guard, warden)
-        .map_err(|error| Failure::io("cannot start the warden", error))?;
-    let ended = watch.follow(signals).await;
-    // After SIGPIPE the modes are likely a pager's, further down the pipeline.
+    let mut session = Session::start(job, guard, supervisor)
+        .map_err(|error| Failure::io("cannot start the supervisor", error))?;
+    let ended = session.follow(signals).await;
+    // After SIGPIPE the terminal's modes are left alone, since a pager may own them.
     let was_killed =
         |status: &ExitStatus| status.signal().is_some_and(|n| n != Signal::PIPE.as_raw());
     if let Some(modes) = modes
@@ -89,12 +89,14 @@ pub(crate) async fn run<P: Purpose>(
         signal = status.signal(),
         "the command ended"
     );
-    Ok(status
+    let code = status
         .signal()
-        .map_or(status.code().unwrap_or(1) as u8, killed_by))
+        .map_or(status.code().unwrap_or(1) as u8, killed_by);
+    signals.command_ended(code);
+    Ok(code)
 }
 
-/// How often to look for a new deadline. With the longest `kill_after`, TERM is due 0.15 leases
+/// How often to check for a new deadline. With the longest `kill_after`, TERM is due 0.15 leases
 /// after a renewal goes out.
 fn tick<P: Purpose>(guard: &Guard<P>) -> Duration {
     (guard.ttl() / 32).min(Duration::from_secs(1))
@@ -106,24 +108,24 @@ fn deadline<P: Purpose>(guard: &Guard<P>) -> Duration {
     now + guard.remaining()
 }
 
-/// The side of `run` in the talk with the warden.
-struct Watch<'a, P: Purpose> {
+/// `run`'s end of the connection to the supervisor, while COMMAND runs.
+struct Session<'a, P: Purpose> {
     guard: &'a Guard<P>,
     kill_after: Duration,
-    warden: &'a mut Standby,
+    supervisor: &'a mut Supervisor,
     socket: UnixStream,
-    /// The last deadline that the warden was sent.
+    /// The last deadline that the supervisor was sent.
     held_until: Duration,
     is_lost: bool,
     /// How COMMAND ended, if it did so before any stop.
     status: Option<ExitStatus>,
-    /// Children that this process had before, from a shell that it replaced.
+    /// Children that this process inherited from a shell that `exec`ed it.
     spared: Vec<Process>,
 }
 
-impl<'a, P: Purpose> Watch<'a, P> {
-    fn start(job: Job, guard: &'a Guard<P>, warden: &'a mut Standby) -> io::Result<Self> {
-        let spared = warden.bystanders();
+impl<'a, P: Purpose> Session<'a, P> {
+    fn start(job: Job, guard: &'a Guard<P>, supervisor: &'a mut Supervisor) -> io::Result<Self> {
+        let spared = supervisor.other_descendants();
         let named = |(name, value): (&str, _)| (name.to_owned(), value);
         let start = Start {
             held_until: deadline(guard),
@@ -133,8 +135,8 @@ impl<'a, P: Purpose> Watch<'a, P> {
         Ok(Self {
             guard,
             kill_after: job.kill_after,
-            socket: warden.start(&start)?,
-            warden,
+            socket: supervisor.start(&start)?,
+            supervisor,
             held_until: start.held_until,
             is_lost: false,
             status: None,
@@ -151,42 +153,43 @@ impl<'a, P: Purpose> Watch<'a, P> {
                     (Some(Report::Started), _) => has_started = true,
                     (Some(Report::Ended(status)), _) => {
                         self.status = Some(ExitStatus::from_raw(status));
-                        self.send_news();
+                        self.send_status();
                     }
-                    // The warden reports an end only if it came in time.
+                    // The supervisor reports an end only if it came in time.
                     (Some(Report::Left | Report::Stopped), Some(status)) => break Ok(status),
                     (Some(Report::Stopping), Some(_)) => {}
                     (Some(Report::Stopping), None) => say(STOPPING),
                     (Some(Report::Stopped), None) => break Err(self.stopped().await),
                     (Some(Report::Left) | None, _) => break Err(self.take_over().await),
                 },
-                _ = self.guard.lost(), if !self.is_lost => self.send_news(),
+                _ = self.guard.lost(), if !self.is_lost => self.send_status(),
                 mut caught = signals.next() => {
                     caught.to_group &= has_started;
-                    self.send(Order::Forward(caught));
-                    // Signals may come too often for the tick below ever to end.
-                    self.send_news();
+                    self.send(Instruction::Forward(caught));
+                    // A stream of signals would otherwise keep restarting the timer below.
+                    self.send_status();
                 }
-                () = sleep(tick(self.guard)) => self.send_news(),
+                () = sleep(tick(self.guard)) => self.send_status(),
             }
         }
     }
 
-    /// Never blocks, as the warden may be stopped. Returns whether it was sent.
-    fn send(&self, order: Order) -> bool {
-        rustix::io::write(&self.socket, &order.encode()).is_ok()
+    /// Never blocks, as the supervisor may be stopped. Returns whether it was sent.
+    fn send(&self, instruction: Instruction) -> bool {
+        rustix::io::write(&self.socket, &instruction.encode()).is_ok()
     }
 
-    /// Tells the warden where the lock stands. What cannot be sent now is sent at the next tick.
-    fn send_news(&mut self) {
+    /// Sends the supervisor the lock's state. What cannot be sent now is sent at the next tick.
+    fn send_status(&mut self) {
         let moment = deadline(self.guard);
         self.is_lost = !self.guard.is_held();
         if self.is_lost {
-            self.send(Order::Stop);
-            self.warden.resume();
+            self.send(Instruction::Stop);
+            self.supervisor.resume();
         } else if self.status.is_some() {
-            self.send(Order::Leave);
-        } else if moment > self.held_until + tick(self.guard) && self.send(Order::HeldUntil(moment))
+            self.send(Instruction::Leave);
+        } else if moment > self.held_until + tick(self.guard)
+            && self.send(Instruction::HeldUntil(moment))
         {
             self.held_until = moment;
         }
@@ -194,32 +197,35 @@ impl<'a, P: Purpose> Watch<'a, P> {
 
     async fn stopped(&mut self) -> Failure {
         let failure = match self.guard.is_held() {
-            true => Failure::new(
-                ErrorKind::Lost,
-                "the lock was as good as lost: its lease was not renewed in time",
-            )
-            .hint("the store was slow or silent, or this process was paused"),
+            true => {
+                let cause = "the lock was as good as lost: its lease was not renewed in time";
+                let why = self.guard.renewal_error().map(|error| error.to_string());
+                let why = why
+                    .as_deref()
+                    .unwrap_or("the store was slow or silent, or this process was paused");
+                Failure::from_lines(ErrorKind::Lost, [cause].into_iter().chain(why.lines()))
+            }
             false => self.guard.lost().await.into(),
         };
         failure.hint(STOPPED)
     }
 
-    /// Does the warden's last job after its death, which has made its children ours.
+    /// Stops the command after the supervisor has died. Its children are now this process's.
     async fn take_over(&mut self) -> Failure {
-        self.warden.reap();
+        self.supervisor.reap();
         let kill_at = self.held_until.min(sys::since_boot() + self.kill_after);
         let spared = std::mem::take(&mut self.spared);
         stop::terminate(&spared);
         drop(tokio::task::spawn_blocking(move || stop::finish(&spared, kill_at)).await);
         Failure::new(
             ErrorKind::Lost,
-            "the lock was given up: the command's warden process died",
+            "the lock was given up: the command's supervisor process died",
         )
         .hint(STOPPED)
     }
 }
 
-/// `None` if the warden has died. Cancel-safe, since a frame is read in one piece.
+/// `None` if the supervisor has died. Cancel-safe, since a frame is read in one piece.
 async fn next_report(socket: &mut UnixStream) -> Option<Report> {
     let mut frame = Frame::default();
     socket.read_exact(&mut frame).await.ok()?;

@@ -7,18 +7,17 @@ use rustix::process::{Signal, WaitOptions, wait};
 
 use crate::sys::{self, Process};
 
-/// How often to look whether they are gone, at first.
-const LOOK_EVERY: Duration = Duration::from_millis(5);
+/// How often to check whether they are gone, at first.
+const FIRST_POLL: Duration = Duration::from_millis(5);
 /// What outlives KILL is stuck in the kernel or is another user's, and may stay for long.
-const LOOK_AT_LEAST_EVERY: Duration = Duration::from_secs(1);
+const SLOWEST_POLL: Duration = Duration::from_secs(1);
 
 /// Sends TERM, and CONT so that a stopped process can act on it.
 pub(super) fn terminate(spared: &[Process]) {
     signal_all(spared, &[Signal::TERM, Signal::CONT]);
 }
 
-/// Stops all of them first. Otherwise the end of a pipeline could see its producer die, and take
-/// what it had read for the whole.
+/// Sends SIGSTOP to all first, so that no consumer takes its producer's death for the end of input.
 fn signal_all(spared: &[Process], signals: &[Signal]) {
     let processes = sys::descendants(spared);
     for &signal in [Signal::STOP].iter().chain(signals) {
@@ -31,12 +30,12 @@ pub(super) fn finish(spared: &[Process], kill_at: Duration) {
     while any_left(spared) {
         let now = sys::since_boot();
         if now < kill_at {
-            std::thread::sleep(LOOK_EVERY.min(kill_at - now));
+            std::thread::sleep(FIRST_POLL.min(kill_at - now));
             continue;
         }
         signal_all(spared, &[Signal::KILL]);
         let overdue = now - kill_at;
-        std::thread::sleep((overdue / 8).clamp(LOOK_EVERY / 5, LOOK_AT_LEAST_EVERY));
+        std::thread::sleep((overdue / 8).clamp(FIRST_POLL / 5, SLOWEST_POLL));
     }
 }
 

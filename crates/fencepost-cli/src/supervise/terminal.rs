@@ -1,4 +1,4 @@
-//! Puts the terminal back after a command that had no chance to.
+//! Restores the terminal's modes after a command that was killed before it could.
 
 use std::fs::File;
 

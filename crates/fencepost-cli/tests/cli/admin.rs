@@ -51,10 +51,13 @@ fn check_is_0_while_held_and_77_after_a_revocation() {
     let holder = scratch.holder("--ttl 1h a");
     let check = format!("check {}", holder.sequencer);
     scratch.fencepost(&check).exits(0);
+    let elsewhere = format!("{check} --store sqlite:other.db");
     scratch
-        .fencepost(&format!("{check} --store sqlite:other.db"))
+        .fencepost(&elsewhere)
         .exits(77)
-        .says("issuer");
+        .says("no store is there yet");
+    scratch.run("--store sqlite:other.db a", "true").exits(0);
+    scratch.fencepost(&elsewhere).exits(77).says("issuer");
     scratch
         .fencepost("revoke a")
         .exits(0)
@@ -69,7 +72,8 @@ fn tokens_past_2_to_the_53_stay_exact_in_json() {
     let above = (1i64 << 53) + 2;
     scratch
         .fencepost(&format!("advance --above {above}"))
-        .exits(0);
+        .exits(0)
+        .says("a new one was created");
     let _holder = scratch
         .run("--fence f a", "note token $FENCEPOST_TOKEN; await done")
         .start();
@@ -77,4 +81,28 @@ fn tokens_past_2_to_the_53_stay_exact_in_json() {
     assert!(token.parse::<i64>().unwrap() > above);
     assert_eq!(scratch.contenders()[0]["token"], token);
     assert_eq!(scratch.json("fence show f --json")[0]["token"], token);
+}
+
+#[test]
+fn commands_that_only_ask_create_no_store_and_say_so() {
+    let scratch = Scratch::new();
+    for command in [
+        "list",
+        "list --json",
+        "revoke a",
+        "job show a",
+        "job clear a",
+    ] {
+        scratch
+            .fencepost(command)
+            .exits(0)
+            .says("no store is there yet")
+            .says("locks.db");
+    }
+    let doctor = scratch
+        .fencepost("doctor")
+        .exits(0)
+        .prints("No store is there yet");
+    assert!(!doctor.stdout.contains("Fit for"));
+    assert!(!scratch.has("locks.db"));
 }

@@ -22,40 +22,59 @@ pub(crate) fn blocks(page: &str, language: &str) -> Vec<String> {
         .collect()
 }
 
+/// Each shell block that is followed by its output.
+fn examples(page: &str) -> Vec<(String, String)> {
+    let text = fs::read_to_string(root().join(page)).unwrap();
+    let example = |rest: &str| {
+        let (script, rest) = rest.split_once("```\n")?;
+        let (shown, _) = rest.strip_prefix("\n```text\n")?.split_once("```")?;
+        Some((script.to_owned(), shown.to_owned()))
+    };
+    text.split("```sh\n").skip(1).filter_map(example).collect()
+}
+
 #[test]
 fn each_example_prints_what_its_page_shows() {
     for page in [
-        "check",
-        "coming-from",
-        "lock-delay",
-        "modes",
-        "once",
-        "operations",
+        "tutorial",
+        "concepts/coming-from",
+        "concepts/modes",
+        "concepts/without-a-fence",
+        "guides/operations",
+        "reference/once",
     ] {
-        let page = format!("docs/{page}.md");
-        let (script, shown) = (
-            blocks(&page, "sh").remove(0),
-            blocks(&page, "text").pop().unwrap(),
-        );
-        let scratch = Scratch::new();
-        assert_eq!(
-            scratch.shell(&format!("set -e\n{script}")).exits(0).stdout,
-            shown,
-            "{page}"
-        );
+        let (scripts, shown): (String, String) =
+            examples(&format!("docs/{page}.md")).into_iter().unzip();
+        assert!(!shown.is_empty(), "{page} has no example");
+        let printed = Scratch::new()
+            .shell(&format!("set -e\n{scripts}"))
+            .exits(0)
+            .stdout;
+        assert_eq!(printed, shown, "{page}");
     }
+}
+
+fn pages_in(folder: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let pages = paths.flat_map(|path| {
+        if path.is_dir() {
+            pages_in(&path)
+        } else {
+            vec![path]
+        }
+    });
+    pages
+        .filter(|path| path.extension().is_some_and(|kind| kind == "md"))
+        .collect()
 }
 
 #[test]
 fn links_lead_to_pages_and_headings_that_exist() {
-    let pages = fs::read_dir(root().join("docs"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
     let mut broken = Vec::new();
-    for page in pages
-        .filter(|path| path.is_file())
-        .chain(["README.md", "CONTRIBUTING.md"].map(|name| root().join(name)))
-    {
+    let top = ["README.md", "CONTRIBUTING.md", "CHANGELOG.md"].map(|name| root().join(name));
+    for page in pages_in(&root().join("docs")).into_iter().chain(top) {
         let text = fs::read_to_string(&page).unwrap();
         let links = text
             .split("](")

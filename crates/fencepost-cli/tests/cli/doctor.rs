@@ -21,6 +21,7 @@ pub(crate) fn report(scratch: &Scratch, code: i32) -> Value {
 #[test]
 fn the_embedded_store_is_fit_and_keeps_no_scratch_lock() {
     let scratch = Scratch::new();
+    scratch.run("a", "true").exits(0);
     scratch
         .fencepost("doctor")
         .exits(0)
@@ -40,9 +41,17 @@ fn a_file_that_is_no_store_is_fit_for_nothing() {
 }
 
 #[test]
-fn a_server_that_is_down_is_no_finding() {
+fn a_folder_that_is_missing_is_not_passed() {
+    let scratch = Scratch::on("sqlite:missing/locks.db".to_owned());
+    assert_eq!(report(&scratch, 69)["fit_for"], json!([]));
+}
+
+#[test]
+fn a_server_that_is_down_exits_69_with_a_report() {
     let url = format!("postgres://127.0.0.1:{}/none", testkit::free_port());
-    assert_eq!(Scratch::on(url).fencepost("doctor").exits(69).stdout, "");
+    let report = report(&Scratch::on(url), 69);
+    assert_eq!(report["fit_for"], json!([]));
+    assert_eq!(report["findings"][0]["check"], "connect");
 }
 
 #[test]
@@ -50,6 +59,7 @@ fn a_server_that_is_down_is_no_finding() {
 fn postgres_without_fsync_is_fit_for_efficiency_only() {
     let database = Postgres::shared().database();
     let scratch = Scratch::on(database.url());
+    scratch.run("a", "true").exits(0);
     scratch
         .fencepost("doctor")
         .exits(78)

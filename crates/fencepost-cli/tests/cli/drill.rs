@@ -66,6 +66,20 @@ fn it_passes_with_no_set_up() {
 }
 
 #[test]
+fn it_passes_where_no_embedded_store_can_be_made() {
+    let scratch = Scratch::new();
+    let mut drill = scratch.fencepost("drill");
+    drill
+        .env_remove("FENCEPOST_STORE")
+        .env_remove("XDG_STATE_HOME");
+    drill
+        .env("HOME", "/dev/null")
+        .exits(0)
+        .prints("The fence held");
+    assert_no_scratch_is_left(&scratch);
+}
+
+#[test]
 fn it_works_beside_a_file_or_inside_a_directory_and_touches_neither() {
     let scratch = Scratch::new();
     fs::create_dir(scratch.path("certs")).unwrap();
@@ -96,6 +110,24 @@ fn it_passes_on_sqlite_with_the_postgres_fence() {
     let database = Postgres::shared().database();
     passes(&Scratch::new(), &format!("--fence {}", database.url()));
     assert_no_table_is_left(&database);
+}
+
+#[test]
+#[ignore = "needs Postgres"]
+fn a_database_in_use_takes_a_drill_from_its_own_store_only() {
+    let (own, other, database) = (
+        Scratch::new(),
+        Scratch::new(),
+        Postgres::shared().database(),
+    );
+    let (url, fence) = (database.url(), format!("--fence {}", database.url()));
+    own.fencepost(&format!("fence install {url}")).exits(0);
+    // An earlier drill does not claim the database.
+    passes(&other, &fence);
+    own.run(&format!("{fence} a"), "true").exits(0);
+    passes(&own, &fence);
+    other.fencepost(&format!("drill {fence}")).exits(77);
+    assert_eq!(database.sql("SELECT lock FROM fencepost.marks"), "a");
 }
 
 #[test]

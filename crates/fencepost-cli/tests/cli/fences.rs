@@ -7,18 +7,20 @@ use testkit::{Database, Postgres, wait_until};
 
 use crate::support::{Launch, Scratch, state};
 
-/// A is paused with its warden, as on a frozen machine. B stores "new". Then A's script wakes
+/// A is paused with its supervisor, as on a frozen machine. B stores "new". Then A's script wakes
 /// first, and tries to store "old". Returns what that attempt printed, with its exit code.
 fn play_story(scratch: &Scratch, fence: &str, store_certificate: &str) -> String {
     fs::write(scratch.path("store"), store_certificate).unwrap();
-    let script = "note warden $PPID; note script $$; await go; note attempt \"$(sh store old 2>&1; echo exit $?)\"";
+    let script = "note supervisor $PPID; note script $$; await go; note attempt \"$(sh store old 2>&1; echo exit $?)\"";
     let a = scratch
         .run(&format!("--ttl 4s {fence} cert:shop"), script)
         .start();
-    let (script, warden): (Pid, Pid) =
-        (scratch.awaited_pid("script"), scratch.awaited_pid("warden"));
-    kill_process(warden, Signal::STOP).unwrap();
-    wait_until("the pause", || state(warden) == Some('T'));
+    let (script, supervisor): (Pid, Pid) = (
+        scratch.awaited_pid("script"),
+        scratch.awaited_pid("supervisor"),
+    );
+    kill_process(supervisor, Signal::STOP).unwrap();
+    wait_until("the pause", || state(supervisor) == Some('T'));
     scratch.pause_outside_a_write(&a);
 
     scratch
@@ -215,4 +217,103 @@ fn another_lock_is_refused_and_released_until_the_fence_is_reset() {
     assert!(scratch.json("fence show f --json")[0]["token"].is_null());
     scratch.run("-n --fence f b", "true").exits(0);
     scratch.fencepost("fence show f").exits(0).prints("\nb  ");
+}
+
+#[test]
+fn reset_has_no_default_store() {
+    let scratch = Scratch::new();
+    scratch.run("--fence f a", "true").exits(0);
+    let before = scratch.json("fence show f --json");
+    let mut reset = scratch.fencepost("fence reset f");
+    reset
+        .env_remove("FENCEPOST_STORE")
+        .exits(64)
+        .says("--store");
+    assert_eq!(scratch.json("fence show f --json"), before);
+}
+
+#[test]
+#[ignore = "needs root or user namespaces"]
+fn a_mount_point_is_refused_before_the_command_runs() {
+    let scratch = Scratch::new();
+    for make in ["touch file; set file", "mkdir directory; set directory"] {
+        let script = format!(
+            "{make}; unshare -rm sh -c \"mount --bind $1 $1 && fencepost run --fence $1 a -- touch ran\""
+        );
+        scratch.shell(&script).exits(78).says("is a mount point");
+    }
+    assert!(!scratch.has("ran") && !scratch.has(".file.fencepost"));
+}
+
+#[test]
+#[ignore = "needs root or user namespaces"]
+fn a_user_with_no_home_or_passwd_entry_can_use_a_file_fence() {
+    let scratch = Scratch::new();
+    let script = "unset HOME XDG_STATE_HOME; unshare --map-user=61001 sh -ec '
+        if id -un; then exit 1; fi
+        fencepost run --fence f a -- fencepost write f -- echo new
+        fencepost fence reset f; unset FENCEPOST_STORE; fencepost fence show f'";
+    scratch.shell(script).exits(0).prints("\na  ");
+    assert_eq!(scratch.read("f"), "new");
+}
+
+#[test]
+#[ignore = "needs Postgres"]
+fn a_frameworks_postgres_url_is_a_target() {
+    let scratch = Scratch::new();
+    let database = Postgres::shared().database();
+    let url = database.url();
+    let (_, rest) = url.split_once("://").unwrap();
+    for scheme in ["postgresql+psycopg", "jdbc:postgresql"] {
+        let target = format!("{scheme}://{rest}");
+        scratch
+            .fencepost(&format!("fence install {target}"))
+            .exits(0);
+        let mut run = scratch.run(&format!("--fence {target} a"), "echo $PGOPTIONS");
+        run.exits(0).prints("fencepost.sequencer=fp1.");
+        assert_eq!(
+            scratch.json(&format!("fence show {target} --json"))[0]["lock"],
+            "a"
+        );
+    }
+}
+
+#[test]
+fn a_name_that_looks_like_an_address_is_a_path_only_if_it_is_in_use() {
+    let scratch = Scratch::new();
+    let run = |target| scratch.run(&format!("--fence {target} a"), "true");
+    run("report:2026").exits(64).says("./");
+    run("./report:2026").exits(0);
+    run("report:2026").exits(0);
+}
+
+#[test]
+fn reset_creates_a_store_only_for_a_real_fence_and_says_so() {
+    let scratch = Scratch::new();
+    scratch.run("--fence f a", "true").exits(0);
+    let reset = |target| scratch.fencepost(&format!("fence reset {target} --store sqlite:new.db"));
+    reset("mistyped").exits(64).says("no mark");
+    reset("missing/f a").exits(69).says("does not exist");
+    assert!(!scratch.has("new.db"));
+    reset("f").exits(0).says("a new one was created");
+    assert!(!reset("f").exits(0).stderr.contains("created"));
+    scratch
+        .run("--store sqlite:new.db --fence f a", "true")
+        .exits(0);
+}
+
+#[test]
+#[ignore = "needs Postgres"]
+fn show_warns_of_a_table_that_a_guard_misses() {
+    let scratch = Scratch::new();
+    let database = guarded_database(&scratch);
+    let show = format!("fence show {} --json", database.url());
+    assert_eq!(scratch.fencepost(&show).exits(0).stderr, "");
+    // This setting keeps the fence's event trigger from covering the new table.
+    database.sql("SET session_replication_role = replica; CREATE TABLE late () INHERITS (certs)");
+    scratch
+        .fencepost(&show)
+        .exits(0)
+        .says("warning: ")
+        .says("late");
 }

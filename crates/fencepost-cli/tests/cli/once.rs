@@ -1,10 +1,15 @@
 //! `once` and `job`.
 
+use std::fs;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use serde_json::Value;
+use testkit::redis::{self, Redis};
+use testkit::{Proxy, wait_until};
 
+use crate::docs::{blocks, root};
 use crate::support::{BINARY, Launch, Scratch};
 
 const SEND: &str = "echo $FENCEPOST_IDEMPOTENCY_KEY >> sent";
@@ -135,7 +140,17 @@ fn a_start_that_runs_nothing_does_not_hide_an_earlier_crash() {
     let scratch = Scratch::new();
     scratch.run("other --fence theirs", "true").exits(0);
     once(&scratch, "--key k", "kill -KILL $$").exits(137);
-    once(&scratch, "--key k --fence theirs", SEND).exits(77);
+    let crash = record(&scratch);
+    scratch.touch("not-executable");
+    for (mut retry, code) in [
+        (once(&scratch, "--key k --fence theirs", SEND), 77),
+        (scratch.fencepost("once report --key k -- missing"), 127),
+        (once(&scratch, "--key k", "missing"), 127),
+        (once(&scratch, "--key k", "./not-executable"), 126),
+    ] {
+        retry.exits(code);
+        assert_eq!(record(&scratch), crash);
+    }
     once(&scratch, "--key k --on-crash skip", SEND)
         .exits(0)
         .says("skipped");
@@ -154,6 +169,9 @@ fn bad_usage_is_named() {
         ("--cron 61", "five fields"),
         ("--every day --tz Mars/Olympus", "unknown time zone"),
         ("--key k --tz UTC", "cannot be used with"),
+        ("--every day --tz UTC+2", "+02:00"),
+        ("--every day --keep 1d", "cannot be used with"),
+        ("--key k --keep 0", "no time"),
         ("--key k --on-crash ignore", "retry"),
         ("--key k --shared", "exclusive"),
     ] {
@@ -169,7 +187,163 @@ fn bad_usage_is_named() {
             .says("no default store");
     }
     assert!(!scratch.has("sent"));
-    assert_eq!(record(&scratch)["state"], "none");
+}
+
+#[test]
+fn a_mistyped_job_or_store_is_named() {
+    let scratch = Scratch::new();
+    for arguments in ["job show report", "job clear report"] {
+        scratch.fencepost(arguments).exits(0).says("no store");
+        assert!(!scratch.has("locks.db"));
+    }
+    once(&scratch, "--key k", SEND).exits(0);
+    for arguments in ["job show reprot", "job clear reprot"] {
+        let ended = scratch.fencepost(arguments).exits(0).says("no such job");
+        assert_eq!(ended.stdout, "");
+    }
+    let json = scratch.fencepost("job show reprot --json").exits(0);
+    json.says("no such job").prints(r#""state": "none""#);
+}
+
+#[test]
+fn zones_work_without_a_zone_database() {
+    let scratch = Scratch::new();
+    // An empty folder would be passed over for the system's.
+    fs::create_dir(scratch.path("zones")).unwrap();
+    for file in ["zones/Other", "localtime"] {
+        fs::copy("/usr/share/zoneinfo/Asia/Tokyo", scratch.path(file)).unwrap();
+    }
+    let nameless_file = format!(":{}", scratch.path("localtime").display());
+    let rule = "CET-1CEST,M3.5.0,M10.5.0/3";
+    for (host_zone, flags, zone) in [
+        ("", "", "UTC"),
+        ("Mars/Olympus", "", "UTC"),
+        ("JST-9", "--tz UTC", "UTC"),
+        (rule, "", rule),
+        ("", &format!("--tz {rule}"), rule),
+        (&nameless_file, "", "JST-9"),
+        ("Europe/Berlin", "", "Europe/Berlin"),
+    ] {
+        once(&scratch, &format!("--every day {flags}"), SEND)
+            .env("TZDIR", scratch.path("zones"))
+            .env("TZ", host_zone)
+            .exits(0);
+        assert_eq!(record(&scratch)["zone"], zone, "{host_zone} {flags}");
+        scratch.fencepost("job clear report").exits(0);
+    }
+}
+
+#[test]
+#[ignore = "needs faketime"]
+fn each_firing_of_a_local_crontab_runs() {
+    let scratch = Scratch::new();
+    let office_hours = ["--cron", "0 9-17 * * *"];
+    for hour in 14..=22 {
+        let utc = format!("2027-01-04 {hour}:00:01");
+        once_at(&scratch, &utc, "America/New_York", &office_hours).exits(0);
+    }
+    assert_eq!(sent(&scratch).len(), 9);
+
+    // 00:30 in London, before and after the change to summer time. cronie passes CRON_TZ on.
+    let scratch = Scratch::new();
+    for utc in ["2027-03-28 00:30:01", "2027-03-28 23:30:01"] {
+        once_at(&scratch, utc, "UTC", &["--every", "day"])
+            .env("CRON_TZ", "Europe/London")
+            .exits(0);
+    }
+    assert_eq!(sent(&scratch).len(), 2);
+}
+
+#[test]
+#[ignore = "needs faketime"]
+fn hosts_in_other_zones_follow_the_jobs_zone() {
+    let (ours, theirs) = (Scratch::new(), Scratch::new());
+    let daily = |scratch, utc, zone| once_at(scratch, utc, zone, &["--every", "day"]).exits(0);
+    for scratch in [&ours, &theirs] {
+        daily(scratch, "2027-01-04 14:00:00", "America/New_York");
+    }
+    daily(&ours, "2027-01-05 04:00:00", "Asia/Tokyo")
+        .says("already done for 2027-01-04T00:00:00-05:00 to 2027-01-05T00:00:00-05:00")
+        .says("in America/New_York; to use this host's zone, add --tz Asia/Tokyo");
+    daily(&ours, "2027-01-05 06:00:00", "Asia/Tokyo");
+    daily(&theirs, "2027-01-05 20:00:00", "America/New_York");
+    assert_eq!((sent(&ours).len(), sent(&ours)), (2, sent(&theirs)));
+}
+
+#[test]
+#[ignore = "needs faketime"]
+fn a_job_from_the_first_release_takes_the_hosts_zone_when_its_period_ends() {
+    let scratch = Scratch::new();
+    let fixture = root().join("crates/fencepost/tests/formats/fixtures/1/sqlite.db");
+    fs::copy(fixture, scratch.path("locks.db")).unwrap();
+    let start = |utc, arguments| once_at(&scratch, utc, "Asia/Tokyo", arguments).exits(0);
+    let weekly = &["--every", "week"];
+    // The fixture's week ends at 09:00 on Monday in Tokyo.
+    start("2023-11-19 23:00:00", weekly)
+        .says("already done")
+        .says("earlier schedule or zone");
+    start("2023-11-20 01:00:00", weekly);
+    start("2023-11-20 02:00:00", &["--key", "invoice 18"]);
+    start("2023-11-20 02:00:00", &["--key", "invoice 17"]).says("already done");
+    start("2023-11-26 14:00:00", weekly).says("already done");
+    start("2023-11-26 16:00:00", weekly);
+    assert_eq!(sent(&scratch).len(), 3);
+}
+
+#[test]
+#[ignore = "needs faketime"]
+fn a_crash_is_remembered_for_longer_than_its_key_is_kept() {
+    let scratch = Scratch::new();
+    let once = "fencepost once report --key k --keep 1m --on-crash skip";
+    scratch.shell(&format!("{once} -c 'kill -9 $$'")).exits(137);
+    let again = scratch
+        .shell(&format!("faketime -f +1h {once} -- echo sent"))
+        .exits(0);
+    assert_eq!(again.stdout, "");
+}
+
+#[test]
+#[ignore = "needs faketime"]
+fn a_start_a_few_seconds_early_waits_for_its_period() {
+    let scratch = Scratch::new();
+    let start = |utc| once_at(&scratch, utc, "UTC", &["--every", "day", "-n"]).exits(0);
+    start("2027-01-04 00:00:01");
+    start("2027-01-04 23:59:00").says("already done");
+    let began = Instant::now();
+    start("2027-01-04 23:59:57");
+    assert!(began.elapsed() >= Duration::from_secs(2));
+    assert_eq!(record(&scratch)["start"], "2027-01-05T00:00:00Z");
+    start("2027-01-05 00:00:01").says("already done");
+    assert_eq!(sent(&scratch).len(), 2);
+}
+
+#[test]
+#[ignore = "needs faketime"]
+fn a_kept_key_expires_and_its_record_is_deleted() {
+    let scratch = Scratch::new();
+    let runs = |day, key| {
+        let (utc, arguments) = (
+            format!("2027-01-{day} 09:00"),
+            ["--key", key, "--keep", "7d"],
+        );
+        let ended = once_at(&scratch, &utc, "UTC", &arguments).exits(0);
+        !ended.stderr.contains("already done")
+    };
+    assert!(runs(10, "a") && runs(10, "b") && runs(15, "c"));
+    assert!(!runs(16, "a") && runs(18, "a") && !runs(18, "c"));
+    // With the clock set back, only a record that is gone lets its key run.
+    assert!(runs(11, "b"));
+}
+
+#[test]
+#[ignore = "needs faketime"]
+fn a_period_from_an_earlier_schedule_is_pointed_out() {
+    let scratch = Scratch::new();
+    let start = |utc, every| once_at(&scratch, utc, "UTC", &["--every", every]).exits(0);
+    start("2027-01-04 09:00:00", "month");
+    let same = start("2027-01-05 09:00:00", "month").says("already done");
+    assert_eq!(same.stderr.lines().count(), 1);
+    start("2027-01-05 09:00:00", "day").says("from an earlier schedule");
 }
 
 #[test]
@@ -198,8 +372,8 @@ fn a_slow_clock_is_told_done_and_a_wild_one_is_an_error_for_all() {
     let scratch = Scratch::new();
     let start = |utc, every| once_at(&scratch, utc, "Pacific/Auckland", &["--every", every]);
     start("2027-01-04 09:00:00", "Week").exits(0);
-    assert_eq!(record(&scratch)["end"], "2027-01-11T00:00:00Z");
-    start("2027-01-10 23:00:00", "7d")
+    assert_eq!(record(&scratch)["end"], "2027-01-10T11:00:00Z");
+    start("2027-01-10 10:00:00", "7d")
         .exits(0)
         .says("already done");
     start("2027-01-02 09:00:00", "weekly")
@@ -221,4 +395,39 @@ fn a_slow_clock_is_told_done_and_a_wild_one_is_an_error_for_all() {
         .says("cleared");
     start("2027-01-11 09:00:00", "week").exits(0);
     assert_eq!(sent(&scratch).len(), 3);
+}
+
+#[test]
+#[ignore = "needs Redis"]
+fn a_signal_cuts_short_an_ending_that_gets_no_answer() {
+    let proxy = Proxy::to(Redis::shared().port());
+    let scratch = Scratch::on(redis::url([proxy.port()], redis::fresh_database()));
+    let job = once(&scratch, "--key k --ttl 1h", "touch running; await go").start();
+    scratch.awaited("running");
+    proxy.swallow_reply_to(r#":"done""#);
+    scratch.touch("go");
+    wait_until("the ending is sent", || proxy.faults_fired() == 1);
+    proxy.black_hole();
+    job.signal(Signal::TERM);
+    job.exits(143).says("may take it for a crash");
+}
+
+#[test]
+#[ignore = "needs faketime"]
+fn the_guides_crontab_runs_each_job_once() {
+    let (scratch, page) = (Scratch::new(), "docs/guides/cron-job.md");
+    let crontab = blocks(page, "crontab").concat();
+    let entries = crontab.lines().filter_map(|line| line.split_once("  "));
+    for (_schedule, command) in entries {
+        let (options, job) = command.split_once(" -- ").unwrap();
+        let script = format!(
+            "faketime --exclude-monotonic '2027-01-04 09:00' {options} -- echo {job} >> sent"
+        );
+        for host in [(); 3].map(|()| scratch.shell(&script).start()) {
+            host.exits(0);
+        }
+    }
+    assert_eq!(sent(&scratch), ["send-report", "sync-orders"]);
+    let check = scratch.shell(&blocks(page, "sh")[0]).exits(0);
+    check.prints("done").says("cleared");
 }

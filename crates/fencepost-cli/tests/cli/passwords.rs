@@ -11,7 +11,7 @@ use crate::support::{Launch, Scratch};
 /// `url` has a user, no password, and ends in `?` or `&`.
 fn logs_in(scratch: &Scratch, url: &str, password: &str, flags: &str) {
     fs::write(scratch.path("secret"), format!("{password}\n")).unwrap();
-    // The command lines of this shell, the warden and `run`.
+    // The command lines of this shell, the supervisor and `run`.
     let script = "set -e; cd /; fencepost -vv run --for efficiency b -- fencepost list
         run=$(ps -o ppid= -p $PPID); ps -ww -o args= -p $$ -p $PPID -p $run; echo $FENCEPOST_STORE";
     for source in ["password_file=secret", "password_env=SECRET"] {

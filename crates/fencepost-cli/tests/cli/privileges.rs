@@ -39,11 +39,11 @@ fn postgres_takes_one_grant_and_no_superuser() {
         owner = owner.name(),
     ));
     let (scratch, url) = (Scratch::on(app.url()), app.url());
-    assert!(!scratch.fencepost("list").output().unwrap().status.success());
+    scratch.run("a", "true").exits(69).says("may create it");
 
     let mut set_up = scratch.shell(&format!(
         "set -e\n{}",
-        blocks("docs/operations.md", "sh")[1]
+        blocks("docs/stores/postgres.md", "sh")[0]
     ));
     set_up
         .env("OWNER_URL", owner.url())
@@ -77,7 +77,7 @@ fn redis_takes_the_first_line_of_its_acl_and_the_second_is_optional() {
         "redis://app:PASSWORD@127.0.0.1:{}/1",
         server.port()
     ));
-    let page = fs::read_to_string(root().join("docs/redis.md")).unwrap();
+    let page = fs::read_to_string(root().join("docs/stores/redis.md")).unwrap();
     let lines = Vec::from_iter(page.lines().filter(|line| line.starts_with("ACL SETUSER")));
     assert_eq!(lines.len(), 2);
     for line in lines {

@@ -5,6 +5,8 @@ use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 
 use rustix::process::Signal;
+use testkit::redis::{self, Redis};
+use testkit::{Proxy, wait_until};
 
 use crate::support::{Launch, Scratch, is_alive};
 
@@ -132,7 +134,7 @@ fn a_stream_of_signals_does_not_stop_the_command() {
     let script = "trap '' USR1; note pid $$; await done";
     let run = scratch.run("--ttl 6s a", script).start();
     scratch.awaited_pid("pid");
-    // For longer than the lease, and more often than the warden is sent its deadline.
+    // For longer than the lease, and more often than the supervisor is sent its deadline.
     for _ in 0..140 {
         run.signal(Signal::USR1);
         std::thread::sleep(std::time::Duration::from_millis(50));
@@ -191,6 +193,7 @@ fn a_command_may_run_for_many_leases() {
 #[test]
 fn a_closed_pipe_is_no_error_but_a_full_disk_is() {
     let scratch = Scratch::new();
+    scratch.run("a", "true").exits(0);
     for arguments in ["--help", "list --json", "fence sql"] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
@@ -208,4 +211,32 @@ fn a_closed_pipe_is_no_error_but_a_full_disk_is() {
         .output()
         .unwrap();
     assert_eq!(output.status.code(), Some(69));
+}
+
+#[test]
+fn a_command_without_the_separator_gets_the_spelling_that_works() {
+    let scratch = Scratch::new();
+    for (typed, spelling) in [
+        ("run a true", "run a -- true\n"),
+        ("run -n touch touch -c ran", "run -n touch -- touch …"),
+        ("once a --key k touch ran", "once a --key k -- touch …"),
+        ("run --store redis://:pw@h a ls", "run --store … a -- ls"),
+    ] {
+        let advice = format!("write: fencepost {spelling}");
+        scratch.fencepost(typed).exits(64).says(&advice);
+    }
+    assert!(!scratch.has("ran"));
+}
+
+#[test]
+#[ignore = "needs Redis"]
+fn a_signal_cuts_short_a_release_that_gets_no_answer() {
+    let proxy = Proxy::to(Redis::shared().port());
+    let scratch = Scratch::on(redis::url([proxy.port()], redis::fresh_database()));
+    proxy.hold_request("-- release");
+    let run = scratch.run("--for efficiency --ttl 1h a", "true").start();
+    wait_until("the release", || proxy.faults_fired() > 0);
+    proxy.black_hole();
+    run.signal(Signal::TERM);
+    run.exits(143).says("interrupted before the store answered");
 }

@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use serde_json::Value;
 
-use crate::gate::harness::{Gate, Puppet};
+use crate::gate::harness::{Gate, MockServer};
 use crate::support::{Launch, Scratch};
 
 const RENEW: &str = "FENCEPOST_RENEW_SNAPSHOTS";
@@ -109,7 +109,7 @@ fn the_json_fields_are_as_checked_in() {
         fields.read(command, &command_line.exits(code).stdout);
     }
 
-    let upstream = Puppet::new();
+    let upstream = MockServer::new();
     let gate = Gate::start(&scratch, &upstream.url(), "");
     for (source, token, line) in [
         ("gate's mark", 2, "POST /.fencepost/enter"),

@@ -1,8 +1,5 @@
 //! The soak passes where it should, fails where it should, and leaves nothing behind.
 
-#[path = "../clusters/soaking.rs"]
-mod soaking;
-
 use std::fs::{self, File};
 use std::io::Read;
 
@@ -11,7 +8,7 @@ use rustix::process::{Pid, Signal};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use testkit::{Database, Postgres, Proxy, redis, wait_until};
 
-use self::soaking::{Soak, count};
+use crate::soaking::{Soak, count};
 use crate::support::{Launch, Scratch, is_alive};
 
 const FAULTS: [&str; 3] = ["pauses", "kills", "revocations"];

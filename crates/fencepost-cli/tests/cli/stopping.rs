@@ -23,7 +23,7 @@ fn stubborn_family(scratch: &Scratch, flags: &str) -> (Running, [Pid; 4]) {
         sh stubborn grandchild &
         setsid sh stubborn own-session &
         (setsid sh stubborn orphan &)
-        note warden $PPID; note child $$; await never";
+        note supervisor $PPID; note child $$; await never";
     let run = scratch.run(&format!("{flags} a"), script).start();
     (run, MEMBERS.map(|name| scratch.awaited_pid(name)))
 }
@@ -74,10 +74,10 @@ fn killing_run_stops_all_before_the_lock_passes_on() {
 fn killing_run_does_not_wait_for_the_lease() {
     let scratch = Scratch::new();
     let (run, family) = stubborn_family(&scratch, "--ttl 1h --kill-after 100ms");
-    let warden = scratch.awaited_pid("warden");
+    let supervisor = scratch.awaited_pid("supervisor");
     run.signal_group(Signal::KILL);
     wait_until("the end of all", || {
-        !family.into_iter().chain([warden]).any(is_alive)
+        !family.into_iter().chain([supervisor]).any(is_alive)
     });
 }
 
@@ -101,12 +101,12 @@ fn pausing_the_whole_job_stops_all_before_the_lock_passes_on() {
 }
 
 #[test]
-fn run_cleans_up_after_a_dead_warden_and_holds_the_lock_until_then() {
+fn run_cleans_up_after_a_dead_supervisor_and_holds_the_lock_until_then() {
     let scratch = Scratch::new();
     let (run, family) = stubborn_family(&scratch, "--ttl 1h --kill-after 1s");
-    kill_process(scratch.awaited_pid("warden"), Signal::KILL).unwrap();
+    kill_process(scratch.awaited_pid("supervisor"), Signal::KILL).unwrap();
     successor_finds_none(&scratch, "", family);
-    run.exits(76).says("warden");
+    run.exits(76).says("supervisor");
 }
 
 #[test]
@@ -120,23 +120,23 @@ fn cleaning_up_spares_the_children_of_a_shell_that_became_run() {
 }
 
 #[test]
-fn the_command_dies_even_if_run_and_the_warden_are_both_killed() {
+fn the_command_dies_even_if_run_and_the_supervisor_are_both_killed() {
     let scratch = Scratch::new();
     let run = scratch
-        .run("a", "note warden $PPID; note child $$; await never")
+        .run("a", "note supervisor $PPID; note child $$; await never")
         .start();
     let child = scratch.awaited_pid("child");
     run.signal(Signal::STOP);
-    kill_process(scratch.awaited_pid("warden"), Signal::KILL).unwrap();
+    kill_process(scratch.awaited_pid("supervisor"), Signal::KILL).unwrap();
     run.signal(Signal::KILL);
     wait_until("the command's end", || !is_alive(child));
 }
 
 #[test]
-fn a_paused_warden_is_woken_on_loss() {
+fn a_paused_supervisor_is_woken_on_loss() {
     let scratch = Scratch::new();
     let (run, family) = stubborn_family(&scratch, LEASE);
-    kill_process(scratch.awaited_pid("warden"), Signal::STOP).unwrap();
+    kill_process(scratch.awaited_pid("supervisor"), Signal::STOP).unwrap();
     scratch.fencepost("revoke a").exits(0);
     run.exits(76);
     assert!(!family.into_iter().any(is_alive));
@@ -161,7 +161,7 @@ fn an_unconfirmed_release_warns_and_keeps_the_commands_code() {
     let proxy = Proxy::to(Postgres::shared().port());
     let scratch = Scratch::on(database.url_via(proxy.port()));
     let run = scratch
-        .run("--ttl 1h a", "touch ready; await done; exit 3")
+        .run("--ttl 10s a", "touch ready; await done; exit 3")
         .start();
     scratch.awaited("ready");
     proxy.cut();
@@ -188,7 +188,7 @@ fn stopping_a_pipeline_never_publishes_half_of_it() {
 fn a_stopped_command_is_followed_by_its_lock_delay() {
     let scratch = Scratch::new();
     let (run, _) = stubborn_family(&scratch, &format!("{LEASE} --lock-delay 60s"));
-    kill_process(scratch.awaited_pid("warden"), Signal::KILL).unwrap();
+    kill_process(scratch.awaited_pid("supervisor"), Signal::KILL).unwrap();
     run.exits(76);
     wait_until("the delay", || {
         scratch.contenders()[0]["state"] == "delaying"
@@ -201,23 +201,23 @@ fn a_command_that_ended_in_time_is_not_said_to_have_been_stopped() {
     let run = scratch
         .run(
             "--ttl 8s a",
-            "mkfifo go; note child $$; note warden $PPID; read -r _ < go; exit 3",
+            "mkfifo go; note child $$; note supervisor $PPID; read -r _ < go; exit 3",
         )
         .start();
-    let warden = scratch.awaited_pid("warden");
+    let supervisor = scratch.awaited_pid("supervisor");
     // This returns once the shell waits at the other end, with no child left to pause.
     let go = fs::File::create(scratch.path("go")).unwrap();
     scratch.pause_outside_a_write(&run);
     kill_process(scratch.awaited_pid("child"), Signal::CONT).unwrap();
     drop(go);
-    wait_until("the warden gives up on run", || !is_alive(warden));
+    wait_until("the supervisor gives up on run", || !is_alive(supervisor));
     scratch.run("a", "true").exits(0);
     run.signal(Signal::CONT);
     run.exits(76).says("ended by itself, with code 3");
 }
 
 #[test]
-fn nothing_that_picks_run_by_its_name_or_arguments_picks_the_warden() {
+fn nothing_that_picks_run_by_its_name_or_arguments_picks_the_supervisor() {
     let scratch = Scratch::new();
     let seen = scratch
         .run("a", "cat /proc/$PPID/comm /proc/$PPID/cmdline")
@@ -227,8 +227,8 @@ fn nothing_that_picks_run_by_its_name_or_arguments_picks_the_warden() {
 
 const RUN: &str = "run a -- touch ran";
 
-/// A holder, a run that waits behind it, and that run's warden.
-fn waiter_with_warden(scratch: &Scratch, command: &str) -> (Running, Running, Pid) {
+/// A holder, a run that waits behind it, and that run's supervisor.
+fn waiter_with_supervisor(scratch: &Scratch, command: &str) -> (Running, Running, Pid) {
     let holder = scratch.holder("a");
     let waiter = scratch.fencepost(command).start();
     scratch.await_contenders(2);
@@ -238,48 +238,48 @@ fn waiter_with_warden(scratch: &Scratch, command: &str) -> (Running, Running, Pi
     };
     let entries = fs::read_dir("/proc").unwrap().flatten();
     let mut pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let warden = pids.find(is_its_child).and_then(Pid::from_raw).unwrap();
-    (holder, waiter, warden)
+    let supervisor = pids.find(is_its_child).and_then(Pid::from_raw).unwrap();
+    (holder, waiter, supervisor)
 }
 
 #[test]
-fn the_warden_of_a_killed_waiter_ends_and_runs_nothing() {
+fn the_supervisor_of_a_killed_waiter_ends_and_runs_nothing() {
     let scratch = Scratch::new();
-    let (_holder, waiter, warden) = waiter_with_warden(&scratch, RUN);
+    let (_holder, waiter, supervisor) = waiter_with_supervisor(&scratch, RUN);
     waiter.signal(Signal::KILL);
-    wait_until("the warden's end", || !is_alive(warden));
+    wait_until("the supervisor's end", || !is_alive(supervisor));
     assert!(!scratch.has("ran"));
 }
 
 #[test]
-fn a_warden_that_was_paused_during_the_wait_is_woken() {
+fn a_supervisor_that_was_paused_during_the_wait_is_woken() {
     let scratch = Scratch::new();
-    let (_holder, waiter, warden) = waiter_with_warden(&scratch, RUN);
-    kill_process(warden, Signal::STOP).unwrap();
+    let (_holder, waiter, supervisor) = waiter_with_supervisor(&scratch, RUN);
+    kill_process(supervisor, Signal::STOP).unwrap();
     scratch.touch("done");
     waiter.exits(0);
     assert!(scratch.has("ran"));
 }
 
 #[test]
-fn a_waiter_whose_warden_dies_leaves_the_queue_at_once() {
+fn a_waiter_whose_supervisor_dies_leaves_the_queue_at_once() {
     let scratch = Scratch::new();
-    let (_holder, waiter, warden) = waiter_with_warden(&scratch, RUN);
-    kill_process(warden, Signal::KILL).unwrap();
-    waiter.exits(69).says("its warden process died");
+    let (_holder, waiter, supervisor) = waiter_with_supervisor(&scratch, RUN);
+    kill_process(supervisor, Signal::KILL).unwrap();
+    waiter.exits(69).says("its supervisor process died");
     assert_eq!(scratch.contenders().len(), 1);
     assert!(!scratch.has("ran"));
 }
 
 #[test]
-fn a_job_whose_warden_died_during_the_wait_has_not_crashed() {
+fn a_job_whose_supervisor_died_during_the_wait_has_not_crashed() {
     let scratch = Scratch::new();
     let job = "once a --key k --on-crash skip -- touch ran";
-    let (_holder, waiter, warden) = waiter_with_warden(&scratch, job);
-    kill_process(warden, Signal::KILL).unwrap();
-    wait_until("the warden's end", || !is_alive(warden));
+    let (_holder, waiter, supervisor) = waiter_with_supervisor(&scratch, job);
+    kill_process(supervisor, Signal::KILL).unwrap();
+    wait_until("the supervisor's end", || !is_alive(supervisor));
     scratch.touch("done");
-    waiter.exits(69).says("its warden process died");
+    waiter.exits(69).says("its supervisor process died");
     assert!(!scratch.has("ran"));
     scratch.fencepost(job).exits(0);
     assert!(scratch.has("ran"));

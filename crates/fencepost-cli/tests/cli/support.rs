@@ -1,7 +1,7 @@
 //! A scratch folder and store for each test, and processes that do not outlive it.
 
 use std::ffi::OsStr;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::{env, fs};
@@ -201,7 +201,10 @@ impl Running {
             stdout: self.stdout(),
             stderr,
         };
-        assert_eq!(self.child.wait().unwrap().code(), Some(code), "{ended:#?}");
+        // What a shell would see.
+        let status = self.child.wait().unwrap();
+        let seen = status.code().or(status.signal().map(|signal| 128 + signal));
+        assert_eq!(seen, Some(code), "{ended:#?}");
         ended
     }
 }

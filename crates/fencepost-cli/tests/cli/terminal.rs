@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::process::Child;
 
 use rustix::fs::{Mode, OFlags};
@@ -75,12 +76,9 @@ impl Terminal {
     #[track_caller]
     fn exits(&mut self, code: i32) {
         wait_until("the exit", || self.leader.try_wait().unwrap().is_some());
-        assert_eq!(
-            self.leader.wait().unwrap().code(),
-            Some(code),
-            "{}",
-            self.screen
-        );
+        let status = self.leader.wait().unwrap();
+        let as_in_a_shell = status.code().or(status.signal().map(|number| 128 + number));
+        assert_eq!(as_in_a_shell, Some(code), "{}", self.screen);
     }
 }
 
@@ -159,6 +157,31 @@ fn the_terminal_is_restored_after_ctrl_c_or_a_loss() {
         }
         terminal.exits(if is_lost { 76 } else { 130 });
         assert!(terminal.echoes());
+    }
+}
+
+#[test]
+fn ctrl_c_ends_a_bash_loop_around_a_holder_or_a_waiter() {
+    for (command, words) in [
+        ("run a -c 'echo ready; exec sleep 600'", "ready"),
+        (
+            "run a -c 'trap \"exit 130\" INT; echo ready; read -r _'",
+            "ready",
+        ),
+        ("once a --key k -c 'echo ready; exec sleep 600'", "ready"),
+        ("run busy -- true", "waiting for"),
+        ("once busy --key k -- true", "waiting for"),
+    ] {
+        let scratch = Scratch::new();
+        let _holder = scratch.holder("busy");
+        let script = format!("for i in 1; do fencepost {command}; done; touch went-on");
+        fs::write(scratch.path("loop"), script).unwrap();
+        let mut terminal = Terminal::start(&scratch, "exec bash loop");
+        terminal.shows(words);
+        terminal.press("\x03");
+        terminal.exits(130);
+        assert!(!scratch.has("went-on"), "{command}");
+        assert_eq!(scratch.contenders().len(), 1, "{command}");
     }
 }
 

@@ -1,6 +1,10 @@
 //! Busy locks, queues and modes.
 
+use std::time::Duration;
+
 use rustix::process::Signal;
+use testkit::Proxy;
+use testkit::redis::{self, Redis};
 
 use crate::support::{Launch, Scratch};
 
@@ -93,4 +97,35 @@ fn a_lock_delay_follows_a_revocation_but_not_a_release() {
     scratch.fencepost("revoke a").exits(0);
     scratch.run("-n a", "true").exits(75).says("lock-delay has");
     assert_eq!(scratch.contenders()[0]["state"], "delaying");
+}
+
+#[test]
+#[ignore = "needs Redis"]
+fn a_run_waits_for_an_absent_store_until_it_is_back_or_a_signal_comes() {
+    let proxy = Proxy::to(Redis::shared().port());
+    let scratch = Scratch::on(redis::url([proxy.port()], redis::fresh_database()));
+    proxy.cut();
+    let start = || scratch.run("--for efficiency -w 1h a", "true").start();
+    let (patient, interrupted) = (start(), start());
+    // Longer than one call is retried.
+    std::thread::sleep(Duration::from_secs(11));
+    interrupted.signal(Signal::TERM);
+    interrupted.exits(143);
+    proxy.heal();
+    patient.exits(0);
+}
+
+#[test]
+fn a_busy_exit_names_a_store_that_no_one_chose() {
+    let scratch = Scratch::new();
+    let unnamed = |flags, script| {
+        let mut command = scratch.run(flags, script);
+        command.env_remove("FENCEPOST_STORE");
+        command
+    };
+    let _holder = unnamed("a", "touch ready; await done").start();
+    scratch.awaited("ready");
+    unnamed("-n -E 9 a", "true")
+        .exits(9)
+        .says("no store is named");
 }

@@ -8,19 +8,31 @@
 //! 3. A resource belongs to one lock and one issuer, and only exclusive grants enter.
 //!
 //! Fences know sequencers, not stores: any fence works with any store that issues tokens.
+//! [`open`] gives the [`Fence`] for a path or URL, as the command line does.
 
 #[cfg(feature = "file-fence")]
 mod file;
+#[cfg(feature = "gate")]
+#[doc(hidden)]
+pub mod gate;
 #[cfg(feature = "http-fence")]
 mod http;
+mod inherited;
+mod open;
 #[cfg(feature = "postgres-fence")]
 mod postgres;
-mod rule;
+mod traits;
+
+use fencepost_core::fence as rule;
 
 #[cfg(feature = "http-fence")]
 pub use self::http::{FencedBody, FencedService, HttpFence};
 #[cfg(feature = "file-fence")]
 pub use file::{FencedFile, FileFence};
+pub use inherited::Inherited;
+pub use open::open;
 #[cfg(feature = "postgres-fence")]
 pub use postgres::{FencedPostgres, PostgresFence};
+#[doc(inline)]
 pub use rule::Mark;
+pub use traits::{Entered, Fence};

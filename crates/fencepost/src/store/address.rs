@@ -1,8 +1,9 @@
 //! URLs of the form `scheme://user:password@host:port,host:port/path?option=value`, for the
 //! stores that have no syntax of their own.
 //!
-//! A password with an unescaped `/` or `?` spills into the later parts. So a URL with an `@` past
-//! its hosts is refused before any message can quote a part of it.
+//! A slip can put a secret into any part of a URL, and messages show hosts, paths and file names.
+//! So a URL is refused, with nothing quoted, if it has an `@` after its hosts, or if a path or an
+//! option's value has something like `password=` inside it.
 
 use std::fmt;
 use std::net::Ipv6Addr;
@@ -21,6 +22,10 @@ const SHARED_OPTIONS: [&str; 6] = [
     "key",
     "password_file",
     "password_env",
+];
+
+const SECRET_WORDS: [&str; 7] = [
+    "password", "passwd", "pass", "pwd", "secret", "token", "auth",
 ];
 
 /// `Display` gives the endpoints only. There is no `Debug`, because of the password.
@@ -72,6 +77,9 @@ impl Address {
             path: decode(path.trim_matches('/'))?,
             options: options(query, own_options)?,
         };
+        if holds_secret(&format!("?{}", address.path)) {
+            return Err(misplaced_secret("its path"));
+        }
         address.password = crate::password::resolve(
             address.password.as_deref(),
             address.option("password_file"),
@@ -95,10 +103,8 @@ impl Address {
             .find(|choice| choice.eq_ignore_ascii_case(value.trim()))
         {
             Some(choice) => Ok(Some(choice)),
-            None => Err(
-                Error::invalid(format_args!("option {name} cannot be {value:?}"))
-                    .hint(format_args!("it takes {}", choices.join(", "))),
-            ),
+            None => Err(malformed(&format!("option {name} has an unknown value"))
+                .hint(format_args!("it takes {}", choices.join(", ")))),
         }
     }
 
@@ -164,27 +170,57 @@ impl Endpoint {
 fn options(query: &str, own: &[&str]) -> Result<Vec<(String, String)>> {
     let known: Vec<&str> = own.iter().copied().chain(SHARED_OPTIONS).collect();
     let mut options: Vec<(String, String)> = Vec::new();
-    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+    for (number, pair) in (1..).zip(query.split('&').filter(|pair| !pair.is_empty())) {
         let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
         let name = name.trim().to_ascii_lowercase().replace('-', "_");
-        let fault = if !known.contains(&name.as_str()) {
+        let is_known = known.contains(&name.as_str());
+        let fault = if !is_known {
             "is unknown"
         } else if value.is_empty() {
             "has no value"
         } else if options.iter().any(|(given, _)| *given == name) {
             "is given twice"
         } else {
-            options.push((name, decode(value)?));
+            let value = decode(value)?;
+            if name != "password" && holds_secret(&value) {
+                return Err(misplaced_secret(&format!("option {name}")));
+            }
+            options.push((name, value));
             continue;
         };
+        // Anything else may be a password, or the rest of one that has an `&` in it.
+        let is_name = name.chars().all(|c| c.is_ascii_lowercase() || c == '_')
+            && !value.trim_matches('=').is_empty()
+            && !options.iter().any(|(given, _)| given == "password");
+        let option = match is_known || is_name {
+            true => format!("{name:?}"),
+            false => format!("number {number}"),
+        };
         return Err(
-            malformed(&format!("option {name:?} {fault}")).hint(format_args!(
+            malformed(&format!("option {option} {fault}")).hint(format_args!(
                 "this store takes {}, each as NAME=VALUE",
                 known.join(", ")
             )),
         );
     }
     Ok(options)
+}
+
+/// Whether `text` looks as if a secret ran into it, as in `ca.pem;password=…`.
+fn holds_secret(text: &str) -> bool {
+    let text = text.to_ascii_lowercase();
+    let packed: String = text.split_whitespace().collect();
+    let assigns = |word| packed.contains(&format!("{word}="));
+    let mut later_parts = text.split(['?', '&', ';', ',', '#', ' ']).skip(1);
+    SECRET_WORDS.iter().any(assigns)
+        || later_parts.any(|part| part.starts_with("password:"))
+        || text.contains("-----begin")
+}
+
+fn misplaced_secret(part: &str) -> Error {
+    malformed(&format!("{part} seems to have a password or key in it")).hint(
+        "options follow one ?, with & between them; give a password as USER:PASSWORD@HOST or password_file=FILE, and a key as key=FILE",
+    )
 }
 
 fn decode(text: &str) -> Result<String> {
@@ -253,7 +289,13 @@ mod tests {
             ("x://a?ttl=3", "\"ttl\" is unknown"),
             ("x://a?tls", "no value"),
             ("x://a?tls=1&TLS=0", "twice"),
-            ("x://a?tls=maybe", "cannot be"),
+            ("x://a?tls=maybe", "unknown value"),
+            ("x://a?tls=1&oops", "option number 2 is unknown"),
+            (
+                "x://a?cacert=ca.pem?password=1",
+                "cacert seems to have a password",
+            ),
+            ("x://a?key=-----BEGIN%20PRIVATE", "password or key"),
             ("x://a?tls=off&cacert=ca.pem", "turns it off"),
             ("x://a?cert=c.pem", "both"),
         ] {
@@ -283,11 +325,39 @@ mod tests {
 
         #[test]
         fn an_unescaped_password_is_never_shown(before in "[/?#@:,&=%a1]{0,4}", after in "[/?#@:,&=%a1]{0,4}") {
-            let shown = match parse(&format!("x://me:{before}hunter2{after}@a/")) {
-                Ok(address) => format!("{address} {}", address.path),
-                Err(error) => error.to_string(),
-            };
+            let shown = all_that_is_shown(&format!("x://me:{before}hunter2{after}@a/"));
             prop_assert!(!shown.contains("hunter2"), "{shown}");
         }
+
+        #[test]
+        fn a_password_option_is_never_shown_however_it_is_joined_on(
+            start in "x://(me@)?a(:1)?(/|/db)?(\\?(tls=true|compat=etcdctl|cacert=ca.pem|password_file=/))?",
+            joint in "[?&;,#/ ]{0,2}|%3F|%26|&amp;",
+            name in "password|PASSWORD|pass|pwd|sslpassword|token",
+            sign in "=|%3D| = |==",
+            secret in "[a&=?]{0,2}hunter2[a&=?]{0,2}",
+        ) {
+            let shown = all_that_is_shown(&format!("{start}{joint}{name}{sign}{secret}"));
+            prop_assert!(!shown.contains("hunter2"), "{shown}");
+        }
+
+        #[test]
+        fn a_bare_password_among_the_options_is_never_shown(
+            before in "(tls=|compat=|tls=true&|password:|cacert=ca.pem;password:)?",
+            secret in "huntertwo={0,2}|huntertwo[0-9]=a",
+        ) {
+            let shown = all_that_is_shown(&format!("x://me@a?{before}{secret}"));
+            prop_assert!(!shown.contains("huntertwo"), "{shown}");
+        }
+    }
+
+    /// What a store's name or a message about its URL can say.
+    fn all_that_is_shown(url: &str) -> String {
+        let shown = parse(url).and_then(|address| {
+            address.choice("compat", &["etcdctl"])?;
+            address.tls(false)?;
+            Ok(format!("{address} {}", address.path))
+        });
+        shown.unwrap_or_else(|error| error.to_string())
     }
 }

@@ -2,40 +2,66 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::time::timeout;
-
-use super::patience::PATIENCE;
+use super::retry::{RETRY_LIMIT, retry};
 use super::{Backend, no_answer};
 use crate::{Error, Result};
 
 const FORMS: &str = "a store URL starts with sqlite:, postgres://, etcd://, zk://, redis://, rediss:// or redlock://";
 
-/// Connects, and returns the store with a URL that reaches it from any directory.
-pub(crate) async fn open(url: &str) -> Result<(Arc<dyn Backend>, String)> {
+/// Why a store is opened.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Intent {
+    /// It is created if it is missing.
+    Use,
+    /// Nothing is created.
+    Find,
+}
+
+/// Returns the store, not yet connected, with a URL that reaches it from any directory.
+#[allow(unused_variables, reason = "a build may have no SQLite store")]
+pub(crate) fn from_url(url: &str, intent: Intent) -> Result<(Arc<dyn Backend>, String)> {
+    #[cfg(feature = "sqlite")]
+    if url.trim().eq_ignore_ascii_case("embedded") {
+        return from_url(&super::sqlite::embedded_url(intent)?, intent);
+    }
     let (scheme, rest) = split_scheme(url.trim())?;
     let url = format!("{scheme}:{rest}");
     #[cfg(feature = "sqlite")]
     if scheme == "sqlite" {
-        let store = super::sqlite::Sqlite::open(rest).await?;
+        let store = super::sqlite::Sqlite::new(rest)?;
         let url = store.url();
         return Ok((Arc::new(store), url));
     }
     let url = match std::env::current_dir() {
-        Ok(folder) => super::anchor::in_folder(&url, &folder),
+        Ok(folder) => super::absolute_paths::in_folder(&url, &folder),
         Err(_) => url,
     };
-    let store = remote_store(&scheme, &url)?;
-    // A refused connection is not retried here, so that a wrong URL fails at once.
-    match timeout(PATIENCE, store.greet()).await {
-        Ok(greeted) => greeted.map(|()| (store, url)),
-        Err(_) => Err(no_greeting(store)),
-    }
+    Ok((remote_store(&scheme, &url)?, url))
+}
+
+/// Makes first contact, and sets the store up if it is new.
+pub(crate) async fn connect(store: &dyn Backend) -> Result<()> {
+    first_contact(store, || store.connect()).await
+}
+
+pub(crate) async fn exists(store: &dyn Backend) -> Result<bool> {
+    first_contact(store, || store.exists()).await
+}
+
+/// One attempt may take nearly all the time, since a server that sleeps when idle is slow to wake.
+async fn first_contact<T, F>(store: &dyn Backend, attempt: impl FnMut() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    let outcome = retry(store, RETRY_LIMIT - Duration::from_secs(1), attempt).await;
+    outcome.unwrap_or_else(|| Err(no_first_reply(store)))
 }
 
 /// A server that does not expect TLS may take its first message for half a command, and wait.
-pub(super) fn no_greeting(store: impl Display) -> Error {
-    no_answer(store, PATIENCE)
+pub(super) fn no_first_reply(store: impl Display) -> Error {
+    no_answer(store, RETRY_LIMIT)
         .hint("check the host and the port, and that the URL and the server agree on TLS")
 }
 
@@ -43,13 +69,15 @@ pub(super) fn no_greeting(store: impl Display) -> Error {
 fn remote_store(scheme: &str, url: &str) -> Result<Arc<dyn Backend>> {
     match scheme {
         #[cfg(feature = "postgres")]
-        "postgres" | "postgresql" => Ok(Arc::new(super::postgres::Postgres::new(url)?)),
+        _ if scheme.starts_with("postgres") || crate::libpq::is_url(url) => {
+            Ok(Arc::new(super::postgres::Postgres::new(url)?))
+        }
         #[cfg(feature = "etcd")]
         "etcd" => super::etcd::from_url(url),
         #[cfg(feature = "zookeeper")]
         "zk" | "zookeeper" => super::zookeeper::from_url(url),
         #[cfg(feature = "redis")]
-        "redis" | "rediss" | "redlock" => super::redis::from_url(url),
+        _ if super::redis::is_scheme(scheme) => super::redis::from_url(url),
         _ => Err(unknown_scheme(scheme)),
     }
 }
@@ -60,7 +88,7 @@ fn split_scheme(url: &str) -> Result<(String, &str)> {
         text.starts_with(|c: char| c.is_ascii_alphabetic())
             && text
                 .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "+-".contains(c))
+                .all(|c| c.is_ascii_alphanumeric() || "+-_".contains(c))
     };
     match url.split_once(':') {
         Some((scheme, rest)) if is_scheme(scheme) => Ok((scheme.to_ascii_lowercase(), rest)),
@@ -75,7 +103,7 @@ fn unknown_scheme(scheme: &str) -> Error {
         "postgres" | "postgresql" => "postgres",
         "etcd" => "etcd",
         "zk" | "zookeeper" => "zookeeper",
-        "redis" | "rediss" | "redlock" => "redis",
+        "redis" | "rediss" | "redlock" | "valkey" | "valkeys" | "unix" => "redis",
         _ => return Error::invalid(format_args!("unknown kind of store {scheme:?}")).hint(FORMS),
     };
     Error::invalid(format_args!("this build has no {feature} store")).hint(format_args!(

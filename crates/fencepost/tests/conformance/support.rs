@@ -21,6 +21,11 @@ pub trait Site {
 
     /// How many rows, keys or nodes the store has for entries, locks and leases.
     fn leftovers(&self) -> usize;
+
+    /// Another tool's layout may take only some lock names.
+    fn accepts(&self, _name: &str) -> bool {
+        true
+    }
 }
 
 /// A store that is reached over the network.
@@ -51,6 +56,12 @@ impl Link {
 
     pub fn each(&self, fault: impl Fn(&Proxy)) {
         self.proxies.iter().for_each(fault);
+    }
+
+    /// Delivers the requests that were kept back, and waits until the servers have dealt with them.
+    pub async fn deliver_held(&self) {
+        assert!(self.faults_fired() > 0, "no request was kept back");
+        futures_util::future::join_all(self.proxies.iter().map(Proxy::deliver_held)).await;
     }
 
     pub fn faults_fired(&self) -> usize {

@@ -9,7 +9,7 @@ use metrics::{Counter, Gauge, Histogram, Key, KeyName, SharedString, Unit};
 use tracing::field::{Field, Visit};
 use tracing::span::{Attributes, Id, Record};
 
-const MANUAL: &str = include_str!("../../../../docs/telemetry.md");
+const MANUAL: &str = include_str!("../../../../docs/reference/telemetry.md");
 
 thread_local! {
     static EVENTS: RefCell<Vec<(&'static str, Fields)>> = RefCell::default();

@@ -1,13 +1,5 @@
 //! The library inside someone else's program: blocking, events, metrics and threads.
 
-#![cfg(all(
-    feature = "sqlite",
-    feature = "postgres",
-    feature = "postgres-fence",
-    feature = "http-fence",
-    feature = "once",
-    feature = "metrics"
-))]
 #![allow(clippy::unwrap_used)]
 
 mod blocking;

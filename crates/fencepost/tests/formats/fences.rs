@@ -12,7 +12,7 @@ use fencepost::ErrorKind;
 use fencepost::fence::{FileFence, HttpFence, Mark, PostgresFence};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
-use testkit::Postgres;
+use testkit::{Database, Postgres};
 use tower::{Layer, ServiceExt};
 
 use crate::fixtures::{assert_latest_schema_is_todays, recorded_and};
@@ -113,7 +113,7 @@ async fn a_fenced_database_opens() {
     let mut schemas = Vec::new();
     for [file] in recorded_and(["postgres-fence.sql"], [dump(&live, &[]).into()]) {
         let restored = restore(&file);
-        schemas.push(dump(&restored, &["--schema-only", "--schema=fencepost"]));
+        schemas.push(fence_schema(&restored));
         let fence = PostgresFence::connect(&restored.url()).await.unwrap();
         assert_mark(fence.marks().await.unwrap().pop(), Some(34));
         assert_eq!(
@@ -131,6 +131,88 @@ async fn a_fenced_database_opens() {
         assert_eq!(restored.sql("SELECT body FROM certs"), "35");
     }
     assert_latest_schema_is_todays(&schemas);
+}
+
+fn fence_schema(database: &Database) -> String {
+    dump(database, &["--schema-only", "--schema=fencepost"])
+}
+
+const FORMAT_1: &str = include_str!("fixtures/1/postgres-fence.sql");
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn an_upgraded_fence_equals_a_new_one() {
+    let databases = [restore(FORMAT_1.as_bytes()), Postgres::shared().database()];
+    for database in &databases {
+        let fence = PostgresFence::connect(&database.url()).await.unwrap();
+        fence.install().await.unwrap();
+    }
+    assert_latest_schema_is_todays(&databases.each_ref().map(fence_schema));
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn an_upgrade_keeps_marks_guards_issuers_and_rights() {
+    let database = Postgres::shared().database();
+    let (owner, app) = (database.role(), database.role());
+    let (name, owner_name, app_name) = (database.name(), owner.name(), app.name());
+    database.sql(&format!("ALTER DATABASE {name} OWNER TO {owner_name}"));
+    let script = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&script, FORMAT_1).unwrap();
+    let mut psql = Postgres::command("psql");
+    psql.args(["-X", "-v", "ON_ERROR_STOP=1", "-d", &owner.url(), "-f"]);
+    testkit::process::output(psql.arg(script.path()));
+    database.sql(&format!(
+        "GRANT USAGE ON SCHEMA fencepost TO {app_name}; GRANT ALL ON certs TO {app_name}"
+    ));
+
+    // Format 1 lets any issuer take an unused name: "YQ" is lock "a", and so on.
+    let foreign = |name: &str, issuer: u8| {
+        let text = format!("fp1.{name}.x.1.{issuer:032x}.{:032x}", 1);
+        text.parse::<fencepost::Sequencer>().unwrap()
+    };
+    let fence = PostgresFence::connect(&app.url()).await.unwrap();
+    fence.enter(&foreign("YQ", 2)).await.unwrap();
+    fence.install().await.unwrap();
+    let advice = format!("run `fencepost fence install URL` as role {owner_name}");
+    assert!(fence.warnings().await.unwrap()[0].ends_with(&advice));
+
+    let marks = fence.marks().await.unwrap();
+    let guards = database.sql("TABLE fencepost.guards");
+    let client = fence.client().await.unwrap();
+    let write = |token| {
+        let present = format!("SELECT fencepost.present('{}')", grant(token));
+        format!("{present}; UPDATE certs SET body = '{token}'")
+    };
+    let under_way = format!("BEGIN; {}", write(34));
+    client.batch_execute(&under_way).await.unwrap();
+
+    let superuser = PostgresFence::connect(&database.url()).await.unwrap();
+    superuser.install().await.unwrap();
+
+    let rest = format!("{}; COMMIT", write(34));
+    client.batch_execute(&rest).await.unwrap();
+    assert_eq!(fence.warnings().await.unwrap(), [""; 0]);
+    assert_eq!(fence.marks().await.unwrap(), marks);
+    assert_eq!(database.sql("TABLE fencepost.guards"), guards);
+    fence.enter(&grant(35)).await.unwrap();
+    client.batch_execute(&write(35)).await.unwrap();
+    for statements in [&write(34), "DELETE FROM certs"] {
+        let error = client.batch_execute(statements).await.unwrap_err();
+        assert!(PostgresFence::refusal(&error).is_some(), "{error:?}");
+    }
+    fence.enter(&foreign("Yg", 2)).await.unwrap();
+    let third = fence.enter(&foreign("Yw", 3)).await;
+    assert_eq!(third.unwrap_err().kind(), ErrorKind::Refused);
+
+    // What a client of format 1 sends for a reset.
+    let issuer = grant(35).issuer();
+    database.sql(&format!(
+        "SET ROLE {owner_name}; SELECT fencepost._require_version(1);
+         SELECT fencepost._reset('{issuer}', NULL)"
+    ));
+    let second = fence.enter(&foreign("Yw", 2)).await;
+    assert_eq!(second.unwrap_err().kind(), ErrorKind::Refused);
 }
 
 /// A tree is kept as one file, since git keeps no empty folder, and a mark is one.

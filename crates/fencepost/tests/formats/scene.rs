@@ -30,7 +30,7 @@ fn floor() -> Token {
 
 fn periods() -> [Period; 2] {
     let moment = UNIX_EPOCH + Duration::from_secs(1_700_000_000);
-    let week = Schedule::weekly().period_at(moment);
+    let week = Schedule::weekly().in_zone("UTC").unwrap().period_at(moment);
     [Period::key("invoice 17").unwrap(), week.unwrap()]
 }
 

@@ -23,11 +23,11 @@ async fn a_sqlite_store_opens() {
     let scene = scene::set_with_tokens(&open_file(&live).await).await;
     let original = Connection::open(&live).unwrap();
     original.execute("VACUUM INTO ?", [copy.to_str()]).unwrap();
-    // A lease that ends too far ahead is counted from when it is next seen.
-    let postpone = "UPDATE leases SET ends_at = 32503680000000";
+    // A lease with no deadline that ends too far ahead is counted from when it is next seen.
+    let postpone = "UPDATE leases SET ends_at = 32503680000000; DELETE FROM deadlines";
     Connection::open(&copy)
         .unwrap()
-        .execute(postpone, [])
+        .execute_batch(postpone)
         .unwrap();
     let today = [fs::read(copy).unwrap(), scene.holder.clone()];
 
@@ -55,12 +55,14 @@ async fn a_postgres_store_opens() {
     let scene = scene::set_with_tokens(&Store::open(&live.url()).await.unwrap()).await;
     live.sql("UPDATE fencepost_store.leases SET ends_at = '3000-01-01 00:00 UTC'");
     let today = [dump(&live, &[]).into(), scene.holder.clone()];
+    let new_schema = dump(&live, &["--schema-only"]);
 
     let mut schemas = Vec::new();
     for [file, holder] in recorded_and(["postgres.sql", "postgres.holder"], today) {
         let restored = restore(&file);
         schemas.push(dump(&restored, &["--schema-only"]));
         let store = Store::open(&restored.url()).await.unwrap();
+        assert_eq!(dump(&restored, &["--schema-only"]), new_schema);
         let holder = scene::holder(&holder);
         assert!(store.is_held(&holder).await.unwrap());
         scene::verify_with_tokens(&store, &holder).await;
@@ -81,16 +83,18 @@ pub fn dump(database: &Database, options: &[&str]) -> String {
 }
 
 pub fn restore(dump: &[u8]) -> Database {
-    let (database, file) = (
-        Postgres::shared().database(),
-        tempfile::NamedTempFile::new().unwrap(),
-    );
-    fs::write(&file, dump).unwrap();
+    let database = Postgres::shared().database();
+    run_script(&database, dump);
+    database
+}
+
+pub fn run_script(database: &Database, script: &[u8]) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, script).unwrap();
     let mut command = Postgres::command("psql");
     command
         .args(["-X", "-v", "ON_ERROR_STOP=1", "-f"])
         .arg(file.path());
     let output = command.arg(database.url()).output().unwrap();
     assert!(output.status.success(), "{output:?}");
-    database
 }

@@ -2,12 +2,9 @@
 
 #[cfg(test)]
 mod model;
-#[path = "../../../fencepost/src/fence/rule.rs"]
-#[allow(dead_code, reason = "the workload uses only part of the library")]
-mod rule;
 
-use self::rule::Mark;
-use crate::{Sequencer, Token};
+use fencepost_core::fence::{self as rule, Mark};
+use fencepost_core::{Sequencer, Token};
 
 /// A number that holders read, and write back one higher.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

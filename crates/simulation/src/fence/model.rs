@@ -6,9 +6,9 @@
 use stateright::{Checker, Model, Property};
 
 use super::FencedCounter;
-use crate::id::Id;
-use crate::name::Name;
-use crate::{Issuer, Mode, Sequencer, Token};
+use fencepost_core::id::Id;
+use fencepost_core::name::Name;
+use fencepost_core::{Issuer, Mode, Sequencer, Token};
 
 const HOLDERS: usize = 3;
 const LOST_UPDATE: &str = "no update is lost";

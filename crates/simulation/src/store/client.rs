@@ -8,44 +8,39 @@ use async_trait::async_trait;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::sleep;
 
-use super::{Ahead, Backend, EntryKey, Ledger, Listed, Reply, Request, Scope, Watch};
-use crate::id::Id;
-use crate::name::Name;
-use crate::sync::Runtime;
-use crate::world::{Leg, World};
-use crate::{Error, ErrorKind, Finding, Issuer, Result, Token};
+use super::Server;
+use crate::world::{Delivery, World};
+use fencepost_core::backend::{
+    AdminStore, Ahead, Backend, EntryKey, LeaseStore, Listed, QueueStore, RecordStore, Reply,
+    Request, Scope, Watch,
+};
+use fencepost_core::id::Id;
+use fencepost_core::name::Name;
+use fencepost_core::{Error, ErrorKind, Finding, Issuer, Result, Token};
 
-pub(crate) async fn open(url: &str) -> Result<(Arc<dyn Backend>, String)> {
-    let client = Client {
-        world: World::current(),
-        process: Runtime::current().number,
-    };
-    Ok((Arc::new(client), url.to_owned()))
-}
-
-struct Client {
-    world: World,
-    process: usize,
+pub(crate) struct Client {
+    pub(crate) world: World,
+    pub(crate) process: usize,
 }
 
 impl Client {
     /// A request that has been sent travels on, whatever becomes of its sender.
     async fn exchange<T: Send + 'static>(
         &self,
-        request: impl FnOnce(&mut Ledger) -> T + Send + 'static,
+        request: impl FnOnce(&mut Server) -> T + Send + 'static,
     ) -> Result<T> {
         let (world, process) = (self.world.clone(), self.process);
         let (sender, reply) = oneshot::channel();
         tokio::spawn(async move {
             let journey = async {
-                travel(world.leg(process)).await?;
+                travel(world.delivery(process)).await?;
                 let answer = world.at_store(request);
-                travel(world.leg(process)).await?;
+                travel(world.delivery(process)).await?;
                 Ok(answer)
             };
             match journey.await {
                 Ok(answer) => drop(sender.send(Ok(answer))),
-                Err(Leg::Reset) => {
+                Err(Delivery::Reset) => {
                     drop(sender.send(Err(Error::new(ErrorKind::Unreachable, "connection reset"))))
                 }
                 Err(_) => {}
@@ -58,9 +53,9 @@ impl Client {
     }
 }
 
-async fn travel(leg: Leg) -> Result<(), Leg> {
-    let Leg::Takes(time) = leg else {
-        return Err(leg);
+async fn travel(delivery: Delivery) -> Result<(), Delivery> {
+    let Delivery::Takes(time) = delivery else {
+        return Err(delivery);
     };
     if !time.is_zero() {
         sleep(time).await;
@@ -70,37 +65,47 @@ async fn travel(leg: Leg) -> Result<(), Leg> {
 
 #[async_trait]
 impl Backend for Client {
-    fn batch_limit(&self) -> usize {
-        3
+    async fn exists(&self) -> Result<bool> {
+        Ok(true)
     }
+}
 
+#[async_trait]
+impl LeaseStore for Client {
     async fn open_lease(&self, lease: Id, _: Duration) -> Result<Duration> {
         let granted = self.world.granted_ttl();
-        self.exchange(move |ledger| ledger.open_lease(lease, granted))
+        self.exchange(move |server| server.open_lease(lease, granted))
             .await?;
         Ok(granted)
     }
 
     async fn renew(&self, lease: Id, _: &[EntryKey]) -> Result<Option<Vec<EntryKey>>> {
-        self.exchange(move |ledger| ledger.renew(lease)).await
+        self.exchange(move |server| server.renew(lease)).await
     }
 
     async fn close_lease(&self, lease: Id) -> Result<()> {
-        self.exchange(move |ledger| ledger.end_lease(lease)).await
+        self.exchange(move |server| server.end_lease(lease)).await
+    }
+}
+
+#[async_trait]
+impl QueueStore for Client {
+    fn batch_limit(&self) -> usize {
+        3
     }
 
     async fn apply(&self, batch: &[Request]) -> Result<Vec<Result<Reply>>> {
         let batch = batch.to_vec();
-        self.exchange(move |ledger| {
+        self.exchange(move |server| {
             batch
                 .iter()
-                .map(|request| Ok(ledger.answer(request)))
+                .map(|request| Ok(server.answer(request)))
                 .collect()
         })
         .await
     }
 
-    fn watch_at_once(&self, _: &EntryKey, _: Id) -> Option<Box<dyn Watch>> {
+    fn watch_without_request(&self, _: &EntryKey, _: Id) -> Option<Box<dyn Watch>> {
         let has_one = self.process % 2 == 1;
         has_one.then(|| Box::new(Hints(self.world.hints())) as _)
     }
@@ -109,24 +114,38 @@ impl Backend for Client {
         self.exchange(|_| ()).await?;
         Ok(Box::new(Hints(self.world.hints())))
     }
+}
 
+#[async_trait]
+impl RecordStore for Client {
+    async fn items(&self, _: &Name) -> Result<Vec<(Id, String)>> {
+        unreachable!("no job runs here")
+    }
+
+    async fn delete_items(&self, _: &Name, _: &[(Id, String)]) -> Result<()> {
+        unreachable!("no job runs here")
+    }
+}
+
+#[async_trait]
+impl AdminStore for Client {
     async fn advance(&self, above: Token) -> Result<()> {
-        self.exchange(move |ledger| ledger.advance(above)).await
+        self.exchange(move |server| server.advance(above)).await
     }
 
     async fn list(&self, _: Scope<'_>) -> Result<Vec<Listed>> {
-        unreachable!("the checks read the ledger itself")
+        unreachable!("the checks read the server itself")
     }
 
     async fn revoke(&self, _: &Name, _: &str) -> Result<bool> {
-        unreachable!("faults act on the ledger itself")
+        unreachable!("faults act on the server itself")
     }
 
     async fn issuer(&self) -> Result<Issuer> {
-        self.exchange(|ledger| ledger.issuer).await
+        self.exchange(|server| server.issuer).await
     }
 
-    async fn examine(&self) -> Result<Vec<Finding>> {
+    async fn diagnose(&self) -> Result<Vec<Finding>> {
         Ok(Vec::new())
     }
 }

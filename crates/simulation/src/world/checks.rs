@@ -10,9 +10,9 @@ use tokio::time::Instant;
 
 use super::{Count, LOCKS, State};
 use crate::fence::FencedCounter;
-use crate::id::Id;
-use crate::store::Ledger;
-use crate::{Guard, Mode, Sequencer};
+use crate::store::Server;
+use fencepost_core::id::Id;
+use fencepost_core::{Guard, Mode, Sequencer};
 
 #[derive(Default)]
 pub(super) struct History {
@@ -34,7 +34,7 @@ struct Grant {
 }
 
 impl History {
-    pub(super) fn rolled_back(&mut self, undone: &Ledger, restored: &Ledger) {
+    pub(super) fn rolled_back(&mut self, undone: &Server, restored: &Server) {
         self.wronged
             .extend(undone.entries.iter().map(|entry| entry.key.id));
         // What a rollback erases may have ended early through an earlier one.
@@ -57,9 +57,9 @@ impl History {
 /// Written apart from the library's rule, so that the two check each other.
 fn may_join(mode: Mode, others: &[Mode]) -> bool {
     let room = match mode {
-        Mode::Exclusive => 1,
         Mode::Shared => usize::MAX,
         Mode::Permits(count) => count as usize,
+        _ => 1,
     };
     others.len() < room && others.iter().all(|&other| other == mode)
 }
@@ -70,9 +70,9 @@ impl State {
         // Later than this, a deadline rests on a renewal that the rollback did not undo.
         let is_recent = history
             .rolled_back_at
-            .is_some_and(|at| at.elapsed() < self.weather.granted_ttl());
-        let ended = self.ledger.ended.iter().map(|(entry, _)| entry);
-        let mut entries = self.ledger.entries.iter().chain(ended);
+            .is_some_and(|at| at.elapsed() < self.conditions.granted_ttl());
+        let ended = self.server.ended.iter().map(|(entry, _)| entry);
+        let mut entries = self.server.entries.iter().chain(ended);
         history.wronged.contains(&sequencer.grant)
             || is_recent
                 && entries.any(|entry| {
@@ -113,10 +113,10 @@ impl State {
     }
 
     fn fault_in_order(&self, new: &Sequencer) -> Option<&'static str> {
-        let Some(at) = self.ledger.position(new.grant) else {
+        let Some(at) = self.server.position(new.grant) else {
             return Some("with no entry in the store");
         };
-        let ahead = self.ledger.entries[..at]
+        let ahead = self.server.entries[..at]
             .iter()
             .filter(|entry| entry.key.name == new.name);
         let ahead: Vec<Mode> = ahead.map(|entry| entry.mode).collect();
@@ -140,7 +140,7 @@ impl State {
             .collect();
         let delays = |grant: &Grant| {
             let ended = self
-                .ledger
+                .server
                 .ended
                 .iter()
                 .find(|(entry, _)| entry.token == grant.sequencer.token);
@@ -160,10 +160,10 @@ impl State {
     pub(super) fn check_deadline(&mut self, guard: &Guard) {
         let (sequencer, remaining) = (guard.sequencer(), guard.remaining());
         let entry = self
-            .ledger
+            .server
             .position(sequencer.grant)
-            .map(|at| &self.ledger.entries[at]);
-        let lease = entry.and_then(|entry| self.ledger.lease(entry.lease));
+            .map(|at| &self.server.entries[at]);
+        let lease = entry.and_then(|entry| self.server.lease(entry.lease));
         let kept_for = lease.map_or(Duration::ZERO, |lease| lease.ends_at - Instant::now());
         if remaining > kept_for && !self.is_wronged(sequencer) {
             let token = sequencer.token;
@@ -177,7 +177,7 @@ impl State {
     pub(super) fn check_notice(&mut self, guard: &Guard, granted_at: Instant) {
         let Sequencer { grant, token, .. } = guard.sequencer();
         let ends = self
-            .ledger
+            .server
             .ended
             .iter()
             .filter(|(entry, _)| entry.key.id == *grant);
@@ -185,7 +185,7 @@ impl State {
             .map(|(_, end)| *end)
             .chain(self.history.rolled_back_at)
             .fold(granted_at, Instant::max);
-        if self.ledger.position(*grant).is_none()
+        if self.server.position(*grant).is_none()
             && guard.is_held()
             && gone_since.elapsed() + guard.remaining() > guard.ttl()
         {
@@ -214,7 +214,7 @@ impl State {
 
     pub(super) fn check_leaks(&mut self) {
         let leaked = self
-            .ledger
+            .server
             .entries
             .iter()
             .find(|entry| LOCKS.contains(&entry.key.name.as_str()));

@@ -6,14 +6,14 @@ use fastrand::Rng;
 use tokio::time::{Instant, sleep};
 
 use super::{Count, PROCESSES, State, World};
-use crate::store::Ledger;
-use crate::sync::Runtime;
+use crate::process::Runtime;
+use crate::store::Server;
 
 /// The longest that a late message, a pause or a partition lasts, in leases.
 pub(super) const LONGEST_FAULT: f64 = 2.5;
 
 /// The fate of one message.
-pub(crate) enum Leg {
+pub(crate) enum Delivery {
     Takes(Duration),
     Vanishes,
     Reset,
@@ -28,7 +28,7 @@ enum Fault {
     Rollback,
 }
 
-pub(super) struct Weather {
+pub(super) struct Conditions {
     /// What the workload asks for. The library's time-outs are fixed, so this shifts them.
     pub(super) ttl: Duration,
     /// What the store makes of it.
@@ -39,7 +39,7 @@ pub(super) struct Weather {
     cut_off_until: [Instant; PROCESSES],
 }
 
-impl Weather {
+impl Conditions {
     pub(super) fn new(rng: &mut Rng) -> Self {
         use Fault::*;
         Self {
@@ -65,16 +65,16 @@ impl Weather {
 
 impl World {
     pub(crate) fn granted_ttl(&self) -> Duration {
-        self.state().weather.granted_ttl()
+        self.state().conditions.granted_ttl()
     }
 
-    pub(crate) fn leg(&self, process: usize) -> Leg {
+    pub(crate) fn delivery(&self, process: usize) -> Delivery {
         let mut state = self.state();
-        if state.weather.cut_off_until[process] > Instant::now() {
+        if state.conditions.cut_off_until[process] > Instant::now() {
             return state.lose_message(process);
         }
-        if state.rng.f64() >= state.weather.mishaps {
-            return Leg::Takes(Duration::from_millis(state.rng.u64(..6).saturating_sub(3)));
+        if state.rng.f64() >= state.conditions.mishaps {
+            return Delivery::Takes(Duration::from_millis(state.rng.u64(..6).saturating_sub(3)));
         }
         if state.rng.bool() {
             return state.lose_message(process);
@@ -84,47 +84,47 @@ impl World {
             Count::LateMessages,
             format_args!("process {process}: a message takes {delay:.3?}"),
         );
-        Leg::Takes(delay)
+        Delivery::Takes(delay)
     }
 }
 
 /// Goes on until it is dropped.
 pub(super) async fn inject(world: &World, processes: &[Runtime]) {
-    let mut backup = world.state().ledger.clone();
+    let mut backup = world.state().server.clone();
     loop {
         let calm = world.state().span(2.0);
         sleep(calm).await;
         let state = &mut *world.state();
         let process = &processes[state.rng.usize(..PROCESSES)];
-        if let Some(&fault) = state.rng.choice(&state.weather.faults) {
-            state.strike(fault, process, &backup);
+        if let Some(&fault) = state.rng.choice(&state.conditions.faults) {
+            state.inject_fault(fault, process, &backup);
         }
         if state.rng.bool() {
-            backup = state.ledger.clone();
+            backup = state.server.clone();
         }
     }
 }
 
 impl State {
     pub(super) fn loses_hint(&mut self) -> bool {
-        self.rng.f64() < self.weather.mishaps
+        self.rng.f64() < self.conditions.mishaps
     }
 
-    fn lose_message(&mut self, process: usize) -> Leg {
+    fn lose_message(&mut self, process: usize) -> Delivery {
         self.count(
             Count::LostMessages,
             format_args!("process {process}: a message is lost"),
         );
         if self.rng.bool() {
-            Leg::Vanishes
+            Delivery::Vanishes
         } else {
-            Leg::Reset
+            Delivery::Reset
         }
     }
 
-    fn strike(&mut self, fault: Fault, process: &Runtime, backup: &Ledger) {
+    fn inject_fault(&mut self, fault: Fault, process: &Runtime, backup: &Server) {
         let (span, number) = (self.span(LONGEST_FAULT), process.number);
-        let victim = self.rng.choice(0..self.ledger.entries.len());
+        let victim = self.rng.choice(0..self.server.entries.len());
         match (fault, victim) {
             (Fault::Pause, _) => {
                 process.pause(span);
@@ -134,38 +134,38 @@ impl State {
                 );
             }
             (Fault::Partition, _) => {
-                self.weather.cut_off_until[number] = Instant::now() + span;
+                self.conditions.cut_off_until[number] = Instant::now() + span;
                 self.count(
                     Count::Partitions,
                     format_args!("process {number} is cut off for {span:.3?}"),
                 );
             }
             (Fault::EarlyExpiry, Some(at)) => {
-                let (lease, token) = (self.ledger.entries[at].lease, self.ledger.entries[at].token);
+                let (lease, token) = (self.server.entries[at].lease, self.server.entries[at].token);
                 let on_lease = self
-                    .ledger
+                    .server
                     .entries
                     .iter()
                     .filter(|entry| entry.lease == lease);
                 self.history
                     .wronged
                     .extend(on_lease.map(|entry| entry.key.id));
-                self.ledger.end_lease(lease);
+                self.server.end_lease(lease);
                 self.count(
                     Count::EarlyExpiries,
                     format_args!("the lease of token {token} ends early"),
                 );
             }
             (Fault::Revocation, Some(at)) => {
-                let token = self.ledger.entries[at].token;
-                self.history.wronged.push(self.ledger.entries[at].key.id);
-                self.ledger.revoke(at);
+                let token = self.server.entries[at].token;
+                self.history.wronged.push(self.server.entries[at].key.id);
+                self.server.revoke(at);
                 self.hint();
                 self.count(Count::Revocations, format_args!("token {token} is revoked"));
             }
             (Fault::Rollback, _) => {
-                self.history.rolled_back(&self.ledger, backup);
-                self.ledger = backup.clone();
+                self.history.rolled_back(&self.server, backup);
+                self.server = backup.clone();
                 self.count(Count::Rollbacks, format_args!("the store rolls back"));
             }
             (Fault::EarlyExpiry | Fault::Revocation, None) => {}

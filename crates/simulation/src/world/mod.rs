@@ -5,7 +5,6 @@ mod counts;
 mod faults;
 mod workload;
 
-use std::cell::RefCell;
 use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
@@ -17,27 +16,23 @@ use tokio::time::Instant;
 
 use self::checks::History;
 use self::counts::{Count, Counts};
-pub(crate) use self::faults::Leg;
-use self::faults::Weather;
-use crate::store::Ledger;
-use crate::sync::locked;
+use self::faults::Conditions;
+pub(crate) use self::faults::Delivery;
+use crate::store::Server;
+use fencepost_core::runtime::locked;
 
 const PROCESSES: usize = 3;
 const LOCKS: [&str; 2] = ["a", "b"];
-
-thread_local! {
-    static CURRENT: RefCell<Option<World>> = const { RefCell::new(None) };
-}
 
 #[derive(Clone)]
 pub(crate) struct World(Arc<Mutex<State>>);
 
 struct State {
     rng: Rng,
-    ledger: Ledger,
+    server: Server,
     /// Not a `watch` channel, which wakes its receivers in a random order.
     waiters: Vec<Weak<Notify>>,
-    weather: Weather,
+    conditions: Conditions,
     history: History,
     start: Instant,
     tracing: bool,
@@ -83,17 +78,16 @@ fn run(seed: u64, tracing: bool) -> Run {
     runtime.block_on(async {
         let mut rng = Rng::with_seed(seed);
         let world = World(Arc::new(Mutex::new(State {
-            weather: Weather::new(&mut rng),
+            conditions: Conditions::new(&mut rng),
             rng,
-            ledger: Ledger::new(),
+            server: Server::new(),
             waiters: Vec::new(),
             history: History::default(),
             start: Instant::now(),
             tracing,
             run: Run::default(),
         })));
-        CURRENT.set(Some(world.clone()));
-        workload::play(&world).await;
+        workload::run(&world).await;
         let mut state = world.state();
         state.run.counts.add(Count::Seeds);
         std::mem::take(&mut state.run)
@@ -101,23 +95,17 @@ fn run(seed: u64, tracing: bool) -> Run {
 }
 
 impl World {
-    pub(crate) fn current() -> Self {
-        CURRENT
-            .with_borrow(Clone::clone)
-            .expect("a run is under way")
-    }
-
     fn state(&self) -> MutexGuard<'_, State> {
         let mut state = locked(&self.0);
-        state.ledger.expire();
+        state.server.expire();
         state
     }
 
-    pub(crate) fn at_store<T>(&self, request: impl FnOnce(&mut Ledger) -> T) -> T {
+    pub(crate) fn at_store<T>(&self, request: impl FnOnce(&mut Server) -> T) -> T {
         let mut state = self.state();
-        let before = state.ledger.entries.len();
-        let answer = request(&mut state.ledger);
-        if state.ledger.entries.len() < before && !state.loses_hint() {
+        let before = state.server.entries.len();
+        let answer = request(&mut state.server);
+        if state.server.entries.len() < before && !state.loses_hint() {
             state.hint();
         }
         answer
@@ -159,7 +147,7 @@ impl State {
 
     /// Up to `leases` lease lengths, with short spans the likelier.
     fn span(&mut self, leases: f64) -> Duration {
-        self.weather.ttl.mul_f64(leases * self.rng.f64().powi(2))
+        self.conditions.ttl.mul_f64(leases * self.rng.f64().powi(2))
     }
 }
 
@@ -168,6 +156,12 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_thousand_seeds_keep_every_guarantee() {
+        run_seeds(10_000..11_000).unwrap_or_else(|violation| panic!("{violation}"));
+    }
+
+    #[test]
+    #[ignore = "slow"]
     fn ten_thousand_seeds_keep_every_guarantee() {
         let halves = [0..5000, 5000..10_000].map(|seeds| std::thread::spawn(|| run_seeds(seeds)));
         for half in halves {

@@ -1,4 +1,4 @@
-//! What the processes do: contend in bad weather, and then show that all has healed.
+//! What the processes do: contend under faults, and then show that all has healed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,14 +8,15 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::faults::{self, LONGEST_FAULT};
 use super::{Count, LOCKS, PROCESSES, World};
-use crate::sync::Runtime;
-use crate::{ErrorKind, Guard, Lock, Mode, Store};
+use crate::process::Runtime;
+use crate::store::Client;
+use fencepost_core::{ErrorKind, Guard, Lock, Mode, Store};
 
 const TASKS: usize = 2;
 const ROUNDS: usize = 3;
 
-/// The library's 8 s of patience, twice over.
-const RETRIES: Duration = Duration::from_secs(17);
+/// The library's 10 s of retries, twice over.
+const RETRIES: Duration = Duration::from_secs(21);
 
 #[derive(Clone)]
 struct Process {
@@ -25,17 +26,13 @@ struct Process {
     ttl: Duration,
 }
 
-pub(super) async fn play(world: &World) {
+pub(super) async fn run(world: &World) {
     let runtimes: Vec<Runtime> = (0..PROCESSES).map(Runtime::new).collect();
-    let processes = join_all(
-        runtimes
-            .iter()
-            .map(|runtime| Process::start(world, runtime)),
-    )
-    .await;
+    let start = |runtime| Process::start(world, runtime);
+    let processes: Vec<_> = runtimes.iter().map(start).collect();
     let ttl = processes[0].ttl;
     // While its process keeps the lease alive, a leaked entry would stay for good.
-    let anchors = join_all(processes.iter().map(Process::anchor)).await;
+    let keep_alives = join_all(processes.iter().map(Process::keep_alive)).await;
 
     let tasks = processes.iter().cycle().take(PROCESSES * TASKS);
     let mut tasks = join_all(tasks.map(|process| process.runtime.spawn(process.clone().contend())));
@@ -44,7 +41,7 @@ pub(super) async fn play(world: &World) {
         finished = timeout(ttl * 8, &mut tasks) => finished,
         () = faults::inject(world, &runtimes) => unreachable!("faults never end by themselves"),
     };
-    world.state().weather.clear();
+    world.state().conditions.clear();
     world.state().note(format_args!("the faults stop"));
     let finished = match finished {
         Ok(finished) => Ok(finished),
@@ -64,36 +61,36 @@ pub(super) async fn play(world: &World) {
     join_all(
         processes
             .iter()
-            .map(|process| process.mend_and_write(ttl * 4 + RETRIES)),
+            .map(|process| process.advance_and_write(ttl * 4 + RETRIES)),
     )
     .await;
 
-    drop(anchors);
+    drop(keep_alives);
     sleep(ttl * 2).await;
     let mut state = world.state();
-    if !state.ledger.leases.is_empty() {
+    if !state.server.leases.is_empty() {
         state.violate(format_args!("a lease is still renewed with nothing on it"));
     }
 }
 
 impl Process {
-    async fn start(world: &World, runtime: &Runtime) -> Self {
-        let store = runtime
-            .spawn(Store::open("simulated:"))
-            .await
-            .expect("no panic");
+    fn start(world: &World, runtime: &Runtime) -> Self {
+        let client = Client {
+            world: world.clone(),
+            process: runtime.number,
+        };
         Self {
             world: world.clone(),
             runtime: runtime.clone(),
-            store: store.expect("opening sends nothing"),
-            ttl: world.state().weather.ttl,
+            store: Store::new(Arc::new(client), Arc::new(runtime.clone())),
+            ttl: world.state().conditions.ttl,
         }
     }
 
-    async fn anchor(&self) -> Option<Guard> {
+    async fn keep_alive(&self) -> Option<Guard> {
         let lock = self
             .store
-            .lock(&format!("anchor {}", self.runtime.number))
+            .lock(&format!("keep-alive {}", self.runtime.number))
             .ttl(self.ttl);
         let wanted = self.world.state().rng.bool();
         if wanted {
@@ -131,13 +128,13 @@ impl Process {
                 .ttl(self.ttl)
                 .lock_delay(lock_delay);
             let lock = match mode {
-                Mode::Exclusive => lock,
                 Mode::Shared => lock.shared(),
                 Mode::Permits(count) => lock.permits(count),
+                _ => lock,
             };
             if let Some(guard) = self.acquire_somehow(&lock).await {
                 let guard = self.work(number, guard, lock_delay).await;
-                self.let_go_somehow(guard).await;
+                self.release_somehow(guard).await;
             }
         }
     }
@@ -151,7 +148,7 @@ impl Process {
             _ => lock.acquire().await,
         };
         let (mut state, number) = (self.world.state(), self.runtime.number);
-        let refused = |error: crate::Error| match error.kind() {
+        let refused = |error: fencepost_core::Error| match error.kind() {
             ErrorKind::Busy if way < 2 => state.note(format_args!("process {number}: {error}")),
             ErrorKind::Unreachable | ErrorKind::Lost => {
                 state.note(format_args!("process {number}: {error}"))
@@ -192,7 +189,7 @@ impl Process {
         Arc::into_inner(guard).expect("the checks keep only a weak reference")
     }
 
-    async fn let_go_somehow(&self, guard: Guard) {
+    async fn release_somehow(&self, guard: Guard) {
         let (token, (way, limit)) = (guard.token(), self.choose(4));
         self.world
             .state()
@@ -233,7 +230,7 @@ impl Process {
     }
 
     /// Once the faults have stopped, `advance` must be all that a write still needs.
-    async fn mend_and_write(&self, limit: Duration) {
+    async fn advance_and_write(&self, limit: Duration) {
         let write = async {
             let marked = self.world.state().history.counters[0].marked_token();
             if let Some(marked) = marked {

@@ -1,4 +1,4 @@
-//! A temporary folder with a janitor.
+//! A temporary folder with a reaper.
 
 use std::fs::{self, Permissions};
 use std::io::{PipeWriter, Write};
@@ -20,7 +20,7 @@ static PARENT: OnceLock<PathBuf> = OnceLock::new();
 pub struct Scratch {
     path: PathBuf,
     owner: Option<u32>,
-    janitor: Child,
+    reaper: Child,
     pipe: Option<PipeWriter>,
 }
 
@@ -41,8 +41,8 @@ impl Scratch {
             .unwrap_or_else(|error| panic!("cannot write in {}: {error}", parent.display()))
             .keep();
         let (reader, writer) = std::io::pipe().expect("cannot create a pipe");
-        let janitor = Command::new("/bin/sh")
-            .args(["-c", include_str!("janitor.sh"), "janitor"])
+        let reaper = Command::new("/bin/sh")
+            .args(["-c", include_str!("reaper.sh"), "reaper"])
             .arg(&path)
             .stdin(reader)
             .stdout(Stdio::null())
@@ -53,7 +53,7 @@ impl Scratch {
         Self {
             path,
             owner: None,
-            janitor,
+            reaper,
             pipe: Some(writer),
         }
     }
@@ -86,7 +86,7 @@ impl Scratch {
     }
 
     /// Starts the program of `command`, with its arguments and variables, in this folder and in
-    /// the janitor's care. The janitor minds one process at a time.
+    /// the reaper's care. The reaper minds one process at a time.
     pub(super) fn spawn(&self, command: &Command, log: fs::File) -> Child {
         // The child reports its own pid, so there is no moment at which it could be left behind.
         let mut launcher = Command::new("/bin/sh");
@@ -102,7 +102,7 @@ impl Scratch {
             .stdin(
                 self.pipe()
                     .try_clone()
-                    .expect("cannot copy the janitor's pipe"),
+                    .expect("cannot copy the reaper's pipe"),
             )
             .stdout(log)
             .stderr(Stdio::null())
@@ -135,9 +135,9 @@ impl Scratch {
         );
     }
 
-    /// Keeps the janitor from signalling a pid that may be given out again.
+    /// Keeps the reaper from signalling a pid that may be given out again.
     pub(super) fn forget_child(&self) {
-        // If the janitor is gone, there is no one to tell.
+        // If the reaper is gone, there is no one to tell.
         let _ = self.pipe().write_all(b"\n");
     }
 
@@ -149,6 +149,6 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         self.pipe = None;
-        let _ = self.janitor.wait();
+        let _ = self.reaper.wait();
     }
 }

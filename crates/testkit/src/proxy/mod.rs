@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::sync::{oneshot, watch};
 
 use crate::port::{Port, loopback};
-use crate::{lock, wait_until};
+use crate::{eventually, lock, wait_until};
 
 /// A proxy in front of a loopback port. It has a thread of its own, so it outlives any runtime.
 ///
@@ -31,6 +31,8 @@ struct State {
     reply_delay: Duration,
     black_hole: bool,
     releases: usize,
+    /// Requests that were kept back, and that the server has not finished with.
+    held: usize,
     fired: usize,
     open: usize,
     accepted: usize,
@@ -96,6 +98,14 @@ impl Proxy {
         self.state.send_modify(|state| state.releases += 1);
     }
 
+    /// Like [`release_held`](Self::release_held), and waits until the server has dealt with them:
+    /// it has answered a client that is still there, or closed the connection of one that left.
+    pub async fn deliver_held(&self) {
+        self.release_held();
+        let done = || async { self.state.borrow().held == 0 };
+        eventually("the server has dealt with the late requests", done).await;
+    }
+
     /// Delivers each reply from now on `delay` after the server sent it.
     pub fn delay_replies(&self, delay: Duration) {
         self.state.send_modify(|state| state.reply_delay = delay);
@@ -112,7 +122,8 @@ impl Proxy {
         if let Some(Serving { stop, thread }) = lock(&self.serving).take() {
             drop(stop);
             let _ = thread.join();
-            self.state.send_modify(|state| state.open = 0);
+            self.state
+                .send_modify(|state| (state.open, state.held) = (0, 0));
         }
     }
 

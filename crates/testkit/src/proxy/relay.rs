@@ -6,6 +6,7 @@
 use std::convert::Infallible;
 use std::io;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -45,11 +46,13 @@ pub(super) async fn accept(
             state: state.clone(),
             reply_fault: OnceLock::new(),
             left: OnceLock::new(),
+            delivering: AtomicUsize::new(0),
         };
         tokio::spawn(async move {
             // Whichever side failed, closing the other is all there is to do.
             let _ = relay.run(client, upstream).await;
             relay.client_left();
+            relay.delivered();
         });
     }
 }
@@ -58,6 +61,8 @@ struct Relay {
     state: watch::Sender<State>,
     reply_fault: OnceLock<Fault>,
     left: OnceLock<()>,
+    /// Requests that were kept back and are now on their way.
+    delivering: AtomicUsize,
 }
 
 impl Relay {
@@ -137,6 +142,9 @@ impl Relay {
     ) -> io::Result<()> {
         let mut timer = Timer::default();
         while let Some(reply) = queue.recv().await {
+            if self.left.get().is_none() {
+                self.delivered();
+            }
             if let Some(fault) = reply.fault {
                 self.state.send_modify(|state| state.fired += 1);
                 if fault == Fault::DropReply {
@@ -183,9 +191,19 @@ impl Relay {
 
     async fn hold(&self) {
         let releases = self.state.borrow().releases;
-        self.state.send_modify(|state| state.fired += 1);
+        self.state.send_modify(|state| {
+            state.fired += 1;
+            state.held += 1;
+        });
         self.until(|state| state.releases > releases && !state.black_hole)
             .await;
+        self.delivering.fetch_add(1, Ordering::Relaxed);
+    }
+
+    fn delivered(&self) {
+        if let count @ 1.. = self.delivering.swap(0, Ordering::Relaxed) {
+            self.state.send_modify(|state| state.held -= count);
+        }
     }
 
     async fn until(&self, condition: impl FnMut(&State) -> bool) {

@@ -12,7 +12,7 @@ use tokio::process::{ChildStdin, ChildStdout, Command};
 
 use crate::workloads::{death, held};
 
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIME_LIMIT: Duration = Duration::from_secs(300);
 
 /// What a copy of this program can be started to do.
 #[derive(Serialize, Deserialize)]
@@ -82,7 +82,7 @@ impl Child {
     }
 
     pub(crate) async fn line(&mut self) -> Result<String> {
-        let line = tokio::time::timeout(PATIENCE, self.answers.next_line()).await;
+        let line = tokio::time::timeout(TIME_LIMIT, self.answers.next_line()).await;
         line.context("a child process is stuck")??
             .context("a child process failed")
     }

@@ -50,7 +50,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "FOLDER", default_value = "/var/tmp")]
     pub(crate) data: PathBuf,
 
-    /// Put the tables in docs/performance.md, and redraw its chart
+    /// Put the tables in docs/internals/performance.md, and redraw its chart
     #[arg(long, conflicts_with_all = ["stores", "workloads", "alone"])]
     pub(crate) write: bool,
 

@@ -17,10 +17,10 @@ use testkit::zookeeper::java;
 use crate::options::Options;
 use crate::servers::Servers;
 
-const PAGE: &str = "docs/performance.md";
+const PAGE: &str = "docs/internals/performance.md";
 const CHART: &str = "docs/images/performance.svg";
 const FIGURE: &str =
-    "![Fencepost's grants a second, as a multiple of each peer's](images/performance.svg)";
+    "![Fencepost's grants a second, as a multiple of each peer's](../images/performance.svg)";
 
 pub(crate) fn write(
     options: &Options,

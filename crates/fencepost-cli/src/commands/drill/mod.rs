@@ -1,30 +1,27 @@
-//! `fencepost drill`: a holder is paused past its lease, first with no fence and then with one.
+//! `fencepost drill`
 
-mod actor;
-mod events;
-pub(crate) mod renewer;
-mod report;
-mod soak;
-mod storage;
-mod story;
-mod table;
+mod console;
+mod report_file;
 
 use std::ffi::OsString;
-use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
+use std::pin::pin;
 use std::time::Duration;
 
 use fencepost::{ErrorKind, Store};
+use fencepost_drill::{Drill, Fencing, Outcome, Reason, Target};
+use rustix::process::Signal;
+use tempfile::TempDir;
 
-use self::events::History;
-use self::report::ReportFile;
-use self::storage::Storage;
-use self::story::{Act, Ending, Scene};
+use self::console::Console;
+use self::report_file::ReportFile;
 use crate::failure::{Failure, Result};
 use crate::output::{print, printable};
 use crate::signals::Signals;
 use crate::store::StoreFlag;
-use crate::target::Target;
+
+const INCONCLUSIVE: u8 = 79;
+const FAILED: u8 = 80;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -44,143 +41,81 @@ pub(crate) struct Args {
     report: Option<PathBuf>,
 }
 
-/// The drill proved nothing either way.
-fn inconclusive(cause: &str) -> Failure {
-    Failure::new(ErrorKind::Unfit, cause).exiting_with(79)
-}
-
-/// The drill saw damage. Its own code keeps that apart from a drill that was set up wrongly.
-fn failed(cause: &str) -> Failure {
-    Failure::new(ErrorKind::Unfit, cause).exiting_with(80)
-}
-
-fn explain_lack_of_tokens(error: fencepost::Error) -> Failure {
-    match Failure::from(error) {
-        unfit if unfit.is(ErrorKind::Unfit) => {
-            unfit.hint("to see what its lock alone loses, give --soak 1m --lock-only")
-        }
-        other => other,
-    }
-}
-
-pub(super) async fn execute(args: Args, store: &StoreFlag) -> Result<()> {
-    let target = match &args.fence {
-        Some(given) => Target::parse(given)?,
-        None => Target::File(std::env::temp_dir()),
-    };
+pub(super) async fn execute(args: Args, flag: &StoreFlag) -> Result<()> {
+    let target = args.fence.as_deref().map(Target::parse).transpose()?;
     let file = args.report.as_deref().map(ReportFile::check).transpose()?;
     crate::supervise::check_host()?;
     let mut signals = Signals::catch()?;
-    let store = signals.interrupt(store.open()).await?;
-    let outcome = drill(&args, &store, &target, file.as_ref(), &mut signals).await;
+    let (store, _folder) = signals.interrupt(open_store(flag)).await?;
+    let console = Console::new();
+    let drill = Drill::new(&store, target.unwrap_or_default(), &console);
+    let (outcome, signal) = run(&drill, &args, &mut signals).await;
+    let saved = file.map_or(Ok(()), |file| save(&outcome, &file));
     store.flush().await;
-    outcome
+
+    let Err(error) = outcome.into_result() else {
+        return saved;
+    };
+    saved.unwrap_or_else(|unsaved| unsaved.tell());
+    Err(match signal {
+        Some(signal) if error.reason() == Reason::Interrupted => Failure::interrupted(signal),
+        _ => error.into(),
+    })
 }
 
-async fn drill(
-    args: &Args,
-    store: &Store,
-    target: &Target,
-    file: Option<&ReportFile>,
-    signals: &mut Signals,
-) -> Result<()> {
-    // A store without tokens is refused before anything is made.
-    let check = async { store.issuer().await.map_err(explain_lack_of_tokens) };
-    let fenced = !args.lock_only;
-    if fenced {
-        signals.interrupt(check).await?;
+/// With no store named and no home for the embedded one, as in a container, it opens a store in
+/// a temporary folder. That is safe here, since no one else needs the drill's locks.
+async fn open_store(flag: &StoreFlag) -> Result<(Store, Option<TempDir>)> {
+    let has_no_home = || Store::embedded_url().is_err_and(|it| it.kind() != ErrorKind::Unfit);
+    if flag.chosen()?.is_some() || !has_no_home() {
+        return Ok((flag.open().await?, None));
     }
-    let shown = store.to_string();
-    print(printable(format_args!("Store: {shown}")))?;
+    let folder = TempDir::with_prefix("fencepost_drill_")
+        .map_err(|error| Failure::io("cannot create a temporary store", error))?;
+    let url = format!("sqlite:{}/locks.db", folder.path().display());
+    Ok((Store::open(&url).await?, Some(folder)))
+}
 
-    let (page, outcome) = if let Some(duration) = args.soak {
-        let plan = soak::Plan {
-            store,
-            target,
-            duration,
-            fenced,
-        };
-        let (findings, outcome) = soak::run(plan, signals).await?;
-        let page = || report::soak_page(&shown, &findings, fenced, duration);
-        (
-            (file.is_some() && !findings.events.is_empty()).then(page),
-            outcome,
-        )
-    } else {
-        let mut acts = Vec::new();
-        let outcome = both_acts(store, target, &mut acts, signals).await;
-        let page = || report::story_page(&shown, &acts, outcome.as_ref().err());
-        ((file.is_some() && !acts.is_empty()).then(page), outcome)
-    };
-    // With no events there is no page, and an earlier report is worth more than an empty one.
-    let saved = file.zip(page).map_or(Ok(()), |(file, page)| {
-        file.save(&page)?;
-        print(printable(format_args!("Report: {}", file.path().display())))
+/// Also returns the last signal that came meanwhile.
+async fn run(drill: &Drill<'_>, args: &Args, signals: &mut Signals) -> (Outcome, Option<Signal>) {
+    let mut running = pin!(async {
+        match args.soak {
+            Some(duration) if args.lock_only => drill.soak(duration, Fencing::Off).await,
+            Some(duration) => drill.soak(duration, Fencing::On).await,
+            None => drill.story().await,
+        }
     });
-    if let (Err(_), Err(unsaved)) = (&outcome, &saved) {
-        unsaved.tell();
+    let mut signal = None;
+    loop {
+        tokio::select! {
+            biased;
+            caught = signals.next() => {
+                signal = Some(caught.signal);
+                drill.interrupt();
+            }
+            outcome = &mut running => return (outcome, signal),
+        }
     }
-    outcome.and(saved)
 }
 
-async fn both_acts(
-    store: &Store,
-    target: &Target,
-    acts: &mut Vec<Act>,
-    signals: &mut Signals,
-) -> Result<()> {
-    print("\nWithout a fence")?;
-    let unfenced = act(store, target, false, acts, signals).await?;
-    if unfenced != Ending::Overwritten {
-        let cause = "the story could not be played: with no fence, A's write should have landed";
-        return Err(inconclusive(cause));
-    }
-    print("  The lock alone did not help: the old certificate won.")?;
-
-    print("\nWith the fence")?;
-    let cause = match act(store, target, true, acts, signals).await? {
-        Ending::Protected => return print("\nThe fence held: A's stale write was refused."),
-        Ending::Overwritten => "the fence did not hold: A's stale write landed",
-        Ending::Muddled => "the fence did not hold: its answer to A does not match what is stored",
+/// With no events there is no page, so an earlier report is kept.
+fn save(outcome: &Outcome, file: &ReportFile) -> Result<()> {
+    let Some(page) = outcome.report() else {
+        return Ok(());
     };
-    Err(failed(cause).hint("do not rely on this fence until a drill passes"))
+    file.save(&page)?;
+    print(printable(format_args!("Report: {}", file.path().display())))
 }
 
-/// Plays the story once, on a scratch lock and scratch storage, and removes both whatever happens.
-/// If anything was recorded, that is added to `acts`.
-async fn act(
-    store: &Store,
-    target: &Target,
-    fenced: bool,
-    acts: &mut Vec<Act>,
-    signals: &mut Signals,
-) -> Result<Ending> {
-    let name = format!("fencepost_drill_{:016x}", RandomState::new().hash_one(()));
-    let storage = Storage::new(target, &name, fenced);
-    let scene = Scene {
-        store,
-        lock: &name,
-        storage: &storage,
-    };
-    signals.interrupt(storage.reach()).await?;
-    let mut history = History::begin();
-    let play = async {
-        // Not interrupted, or a server could finish it after the cleaning.
-        storage.create().await?;
-        print(printable(format_args!("  Scratch storage: {storage}")))?;
-        signals.interrupt(scene.play(&mut history)).await
-    };
-    // However the play ends, its processes are gone, so none can write after the cleaning.
-    let end = play.await;
-    let events = history.into_events();
-    if !events.is_empty() {
-        acts.push(Act {
-            fenced,
-            storage: storage.to_string(),
-            events,
-            end: end.as_ref().ok().cloned(),
-        });
+impl From<fencepost_drill::Error> for Failure {
+    fn from(error: fencepost_drill::Error) -> Self {
+        let of_kind = |kind| Self::from_lines(kind, error.lines().iter().map(String::as_str));
+        match error.reason() {
+            Reason::CouldNotRun(kind) => of_kind(kind),
+            Reason::Failed => of_kind(ErrorKind::Unfit).exiting_with(FAILED),
+            Reason::Inconclusive | Reason::Interrupted => {
+                of_kind(ErrorKind::Unfit).exiting_with(INCONCLUSIVE)
+            }
+        }
     }
-    scene.clean_up().await;
-    end.map(|(_, ending)| ending)
 }

@@ -4,6 +4,7 @@ mod headers;
 mod monitor;
 mod server;
 mod upstream;
+mod validate;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -47,7 +48,7 @@ pub(crate) struct Args {
 
 const AFTER_HELP: &str = "\
 Clients send $FENCEPOST_SEQUENCER in the header Fencepost-Sequencer.
-With --store or FENCEPOST_STORE, a new sequencer is checked there first.
+If a store is named, also in a config file, a new sequencer is checked there first.
 A gate never uses the embedded store by default.
 
 A gate is not access control: anyone who reaches it can enter and reset it.";

@@ -24,11 +24,14 @@ use super::upstream::Upstream;
 use crate::failure::{Failure, Result};
 
 const RESPONSES: &str = "fencepost_gate_responses_total";
-const READY: &str = "fencepost_gate_fence_ready";
+const READY: &str = "fencepost_gate_ready";
+const FENCE_READY: &str = "fencepost_gate_fence_ready";
 const MAX_CONNECTIONS: usize = 64;
-const CONNECTION_LIMIT: Duration = Duration::from_secs(15);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(15);
 /// As long as the fence gives the store to confirm a grant.
-const STORE_LIMIT: Duration = Duration::from_secs(3);
+const STORE_TIMEOUT: Duration = Duration::from_secs(3);
+/// `/metrics` also serves as a liveness probe, so it must not wait long for a store or an upstream.
+const SCRAPE_WAIT: Duration = Duration::from_millis(500);
 /// Without it, a histogram that no one scrapes keeps every sample.
 const UPKEEP_EVERY: Duration = Duration::from_secs(5);
 
@@ -51,7 +54,12 @@ pub(super) fn record() -> Result<PrometheusHandle> {
         .install_recorder()
         .map_err(|error| Failure::io("cannot record metrics", std::io::Error::other(error)))?;
     metrics::describe_counter!(RESPONSES, "Responses to the gate's clients, by status code");
-    metrics::describe_gauge!(READY, "0 while the fence holds newer grants back, else 1");
+    metrics::describe_gauge!(READY, "1 if /health gives 200, else 0");
+    metrics::describe_gauge!(
+        FENCE_READY,
+        "0 while the fence holds newer grants back, else 1"
+    );
+    metrics::gauge!(READY).set(0);
     Ok(metrics)
 }
 
@@ -62,7 +70,7 @@ impl Monitor {
         loop {
             tokio::select! {
                 accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                    Ok((socket, _)) => drop(connections.spawn(monitor.clone().attend(socket))),
+                    Ok((socket, _)) => drop(connections.spawn(monitor.clone().handle_connection(socket))),
                     Err(_) => sleep(PAUSE_AFTER_ERROR).await,
                 },
                 Some(_) = connections.join_next() => {}
@@ -71,32 +79,37 @@ impl Monitor {
         }
     }
 
-    async fn attend(self: Arc<Self>, socket: TcpStream) {
+    async fn handle_connection(self: Arc<Self>, socket: TcpStream) {
         let service = service_fn(|request| {
             let monitor = self.clone();
             async move { Ok::<_, Infallible>(monitor.answer(request).await) }
         });
         let connection = http1::Builder::new()
             .keep_alive(false)
+            .half_close(true)
             .serve_connection(TokioIo::new(socket), service);
-        drop(timeout(CONNECTION_LIMIT, connection).await);
+        drop(timeout(CONNECTION_TIMEOUT, connection).await);
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<Full<Bytes>> {
         let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
         let (status, text) = match request.uri().path() {
             "/health" | "/metrics" if !is_read => {
                 (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".to_owned())
             }
-            "/health" => match self.obstacles().await.join("\n") {
+            "/health" => match self.failed_checks().await.join("\n") {
                 none if none.is_empty() => (StatusCode::OK, "ready\n".to_owned()),
-                obstacles => (
+                failed_checks => (
                     StatusCode::SERVICE_UNAVAILABLE,
-                    format!("not ready\n{obstacles}\n"),
+                    format!("not ready\n{failed_checks}\n"),
                 ),
             },
             "/metrics" => {
-                metrics::gauge!(READY).set(u8::from(self.fence.check_ready().is_ok()));
+                // A check that takes longer goes on, and sets the gauge for the next scrape.
+                let monitor = self.clone();
+                let check = tokio::spawn(async move { monitor.failed_checks().await });
+                drop(timeout(SCRAPE_WAIT, check).await);
+                metrics::gauge!(FENCE_READY).set(u8::from(self.fence.check_ready().is_ok()));
                 (StatusCode::OK, self.metrics.render())
             }
             _ => (
@@ -117,25 +130,24 @@ impl Monitor {
         response
     }
 
-    /// What would keep a new holder's request from the upstream now.
-    async fn obstacles(&self) -> Vec<String> {
-        let (store, upstream) = tokio::join!(self.store_obstacle(), self.upstream.probe());
+    /// The reasons why a new holder's request would not reach the upstream now. Also sets [`READY`].
+    async fn failed_checks(&self) -> Vec<String> {
+        let (store, upstream) = tokio::join!(self.check_store(), self.upstream.probe());
         let fence = self
             .fence
             .check_ready()
             .err()
             .map(|error| error.to_string());
-        [fence, store, upstream.err()]
-            .into_iter()
-            .flatten()
-            .collect()
+        let failed_checks = Vec::from_iter([fence, store, upstream.err()].into_iter().flatten());
+        metrics::gauge!(READY).set(u8::from(failed_checks.is_empty()));
+        failed_checks
     }
 
-    async fn store_obstacle(&self) -> Option<String> {
+    async fn check_store(&self) -> Option<String> {
         let store = self.store.as_ref()?;
-        match timeout(STORE_LIMIT, store.issuer()).await {
+        match timeout(STORE_TIMEOUT, store.issuer()).await {
             Ok(answer) => answer.err().map(|error| error.to_string()),
-            Err(_) => Some(format!("{store} did not answer within {STORE_LIMIT:?}")),
+            Err(_) => Some(format!("{store} did not answer within {STORE_TIMEOUT:?}")),
         }
     }
 }

@@ -8,20 +8,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fencepost::fence::FencedBody;
-use hyper::body::Incoming;
+use http_body_util::{Either, Full};
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
-use hyper::{Request, Response};
+use hyper::service::service_fn;
+use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, getrlimit, setrlimit};
-use socket2::SockRef;
-use tokio::io::{AsyncWriteExt, copy, sink};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncWriteExt, Interest, copy, sink};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tower::{Service, ServiceExt};
 
+use super::upstream::problem_response;
+use super::{monitor, validate};
 use crate::failure::{Failure, Result};
 use crate::output::say;
 
@@ -29,10 +33,14 @@ use crate::output::say;
 const MAX_CONNECTIONS: usize = 4096;
 pub(super) const MAX_HEAD_BYTES: usize = 64 << 10;
 /// For a request's head, and so also for a connection that is idle.
-const HEAD_LIMIT: Duration = Duration::from_secs(10);
+const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const LINGER: Duration = Duration::from_secs(5);
-/// For answers that are complete when the gate stops to reach their clients.
-const FAREWELL: Duration = Duration::from_secs(1);
+/// When the gate stops, finished responses get this long to reach their clients.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
+/// A client that has left looks like one that has only closed its sending side, until it is probed.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(15))
+    .with_interval(Duration::from_secs(5));
 pub(super) const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 
 pub(super) trait Handler:
@@ -65,7 +73,7 @@ pub(super) struct Server {
 impl Server {
     pub(super) async fn bind(given: &str) -> Result<Self> {
         let (listener, address) = listen("--listen", given).await?;
-        allow_more_files();
+        raise_file_limit();
         Ok(Self {
             address,
             listener,
@@ -86,7 +94,7 @@ impl Server {
             };
             match accepted {
                 Ok((socket, _)) => {
-                    self.connections.spawn(attend(
+                    self.connections.spawn(handle_connection(
                         socket,
                         handler.clone(),
                         self.stopping.subscribe(),
@@ -101,12 +109,12 @@ impl Server {
         }
     }
 
-    /// Takes no more requests, and keeps serving those under way until `they_end`.
-    pub(super) async fn stop<T>(self, they_end: impl Future<Output = T>) -> T {
+    /// Takes no more requests, and keeps serving those under way until `requests_end`.
+    pub(super) async fn stop<T>(self, requests_end: impl Future<Output = T>) -> T {
         drop(self.listener);
         drop(self.stopping);
-        let outcome = they_end.await;
-        drop(timeout(FAREWELL, self.connections.join_all()).await);
+        let outcome = requests_end.await;
+        drop(timeout(DRAIN_TIMEOUT, self.connections.join_all()).await);
         outcome
     }
 }
@@ -132,18 +140,23 @@ pub(super) async fn listen(flag: &str, given: &str) -> Result<(TcpListener, Sock
 }
 
 /// The usual soft limit of 1024 is less than the connections take. Failing to raise it is harmless.
-fn allow_more_files() {
+fn raise_file_limit() {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.maximum;
     let _ = setrlimit(Resource::Nofile, limit);
 }
 
-async fn attend(mut socket: TcpStream, handler: impl Handler, stopping: watch::Receiver<()>) {
+async fn handle_connection(
+    mut socket: TcpStream,
+    handler: impl Handler,
+    stopping: watch::Receiver<()>,
+) {
     drop(socket.set_nodelay(true));
-    // To an HTTP/1.0 client an orderly close is the end of the body. So every close is a reset,
-    // even the kernel's when the gate is killed, until no response is known to be unfinished.
+    drop(SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE));
+    // An HTTP/1.0 client takes an orderly close for the end of the body. A linger of zero makes
+    // any close a reset, also if the gate is killed. It is lifted once all responses are complete.
     drop(SockRef::from(&socket).set_linger(Some(Duration::ZERO)));
-    if !converse(&mut socket, handler, stopping).await {
+    if !serve_requests(&mut socket, handler, stopping).await {
         return;
     }
     drop(SockRef::from(&socket).set_linger(None));
@@ -153,28 +166,27 @@ async fn attend(mut socket: TcpStream, handler: impl Handler, stopping: watch::R
 }
 
 /// Returns false if a response may have stopped short.
-async fn converse(
+async fn serve_requests(
     socket: &mut TcpStream,
     handler: impl Handler,
     mut stopping: watch::Receiver<()>,
 ) -> bool {
     let cut_off = Arc::new(Notify::new());
-    let alarm = cut_off.clone();
-    let handler = handler.map_response(move |response: Response<FencedBody>| {
-        let is_cut_off = response.body().cut_off();
-        tokio::spawn(async move {
-            if is_cut_off.await {
-                alarm.notify_one();
-            }
-        });
-        super::monitor::count(response)
+    let service = service_fn({
+        let cut_off = cut_off.clone();
+        move |request| {
+            let response = respond(request, handler.clone(), cut_off.clone());
+            async { response.await.map(monitor::count) }
+        }
     });
+    let broken = until_broken(socket);
     let connection = http1::Builder::new()
+        .half_close(true)
         .timer(TokioTimer::new())
-        .header_read_timeout(HEAD_LIMIT)
+        .header_read_timeout(HEAD_TIMEOUT)
         .max_header_size(MAX_HEAD_BYTES)
         .preserve_header_case(true)
-        .serve_connection(TokioIo::new(socket), TowerToHyperService::new(handler));
+        .serve_connection(TokioIo::new(socket), service);
     let mut connection = pin!(connection);
     let served = async {
         tokio::select! {
@@ -189,5 +201,42 @@ async fn converse(
         // A bad or late head comes between responses, and hyper has told the client what it could.
         outcome = served => outcome.err().is_none_or(|error| error.is_parse() || error.is_timeout()),
         () = cut_off.notified() => false,
+        () = broken => false,
+    }
+}
+
+/// Notifies `cut_off` if the fence later cuts the response short.
+async fn respond(
+    mut request: Request<Incoming>,
+    handler: impl Handler,
+    cut_off: Arc<Notify>,
+) -> Result<Response<Either<FencedBody, Full<Bytes>>>, Infallible> {
+    if let Err(fault) = validate::normalize(&mut request) {
+        let detail = format!("the request is malformed: {fault}");
+        let mut response = problem_response(StatusCode::BAD_REQUEST, "malformed", detail);
+        let close = HeaderValue::from_static("close");
+        response.headers_mut().insert(CONNECTION, close);
+        return Ok(response.map(Either::Right));
+    }
+    let response = handler.oneshot(request).await?;
+    let is_cut_off = response.body().cut_off();
+    tokio::spawn(async move {
+        if is_cut_off.await {
+            cut_off.notify_one();
+        }
+    });
+    Ok(response.map(Either::Left))
+}
+
+/// Ends when the connection is reset or times out. With half-closing allowed, hyper does not watch
+/// the socket while it waits for more of a response.
+fn until_broken(socket: &TcpStream) -> impl Future<Output = ()> + use<> {
+    let copy = SockRef::from(socket).try_clone();
+    let watched = copy.and_then(|copy| TcpStream::from_std(copy.into()));
+    async move {
+        match watched {
+            Ok(socket) => drop(socket.ready(Interest::ERROR).await),
+            Err(_) => std::future::pending().await,
+        }
     }
 }

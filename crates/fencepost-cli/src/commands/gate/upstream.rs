@@ -1,4 +1,4 @@
-//! Passing one request on, so that it ends for the fence only when it has ended for the upstream.
+//! Forwards one request. The fence counts it as running until the upstream has finished with it.
 //!
 //! Each request has a connection of its own. A reused one can be closed just as a request is sent,
 //! and then no one knows whether that request arrived.
@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use fencepost::fence::FencedBody;
+use fencepost::fence::gate::{Connector, Origin, Stream, causes};
 use http_body_util::{Either, Full};
 use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
 use hyper::client::conn::http1;
@@ -24,7 +25,6 @@ use tower::util::BoxCloneService;
 use super::headers::{self, Hop};
 use super::server::MAX_HEAD_BYTES;
 use crate::failure::{Failure, Result};
-use crate::http::{Connector, Origin, Stream, causes};
 use crate::output::say;
 
 type Answer = Response<Either<Download, Full<Bytes>>>;
@@ -51,7 +51,7 @@ impl Upstream {
                 RandomState::new().hash_one(())
             ))?,
         };
-        let connector = origin.connector()?;
+        let connector = Connector::new(&origin)?;
         Ok(Self {
             origin,
             connector,
@@ -70,7 +70,7 @@ impl Upstream {
 
     /// Connects, and sends nothing.
     pub(super) async fn probe(&self) -> Result<(), String> {
-        let connected = self.connector.connect().await;
+        let connected = self.connector.clone().connect().await;
         connected
             .map(drop)
             .map_err(|cause| format!("cannot reach the upstream {self}: {cause}"))
@@ -93,7 +93,7 @@ impl Upstream {
             );
         }
         self.hop.forward(&mut head);
-        let stream = match self.connector.connect().await {
+        let stream = match self.connector.clone().connect().await {
             Ok(stream) => stream,
             Err(cause) => {
                 let detail = format!("cannot reach the upstream {self}: {cause}; nothing was sent");
@@ -119,18 +119,18 @@ impl Display for Upstream {
 
 /// A failure, here or in the response's body, is reported only once the upstream has hung up.
 async fn exchange(
-    stream: Box<dyn Stream>,
+    stream: Stream,
     request: Request<FencedBody>,
 ) -> Result<Response<Download>, String> {
     let handshake = http1::Builder::new()
         .max_header_size(MAX_HEAD_BYTES)
         .preserve_header_case(true)
-        .handshake(TokioIo::new(stream));
+        .handshake(stream);
     let (mut sender, mut connection) = handshake.await.map_err(|error| causes(&error))?;
     let (mut hanging_up, hung_up) = oneshot::channel::<Infallible>();
     tokio::spawn(async move {
         drop(std::future::poll_fn(|cx| connection.poll_without_shutdown(cx)).await);
-        let stream = connection.into_parts().io.into_inner();
+        let stream = connection.into_parts().io;
         tokio::select! {
             () = wait_for_hang_up(stream) => {}
             () = hanging_up.closed() => {}
@@ -156,8 +156,8 @@ async fn exchange(
 
 /// Shows the upstream that the request stops short. It may still have bytes to work through, and
 /// its closing of the connection is the only sign that it has finished.
-async fn wait_for_hang_up(stream: Box<dyn Stream>) {
-    let (mut reader, mut writer) = split(stream);
+async fn wait_for_hang_up(stream: Stream) {
+    let (mut reader, mut writer) = split(TokioIo::new(stream));
     let mut nowhere = sink();
     drop(tokio::join!(
         writer.shutdown(),
@@ -201,16 +201,25 @@ impl Body for Download {
     }
 }
 
-/// The operator is told too: these are faults of the set-up, or leave an outcome unknown.
+/// Also logs the error, since it means a bad set-up or an unknown outcome.
 fn problem(status: StatusCode, code: &str, detail: impl Display) -> Answer {
     say(&detail);
+    problem_response(status, code, detail).map(Either::Right)
+}
+
+/// An error in the same form as the fence's own.
+pub(super) fn problem_response(
+    status: StatusCode,
+    code: &str,
+    detail: impl Display,
+) -> Response<Full<Bytes>> {
     let body = serde_json::json!({
         "type": format!("urn:fencepost:{code}"),
         "title": status.canonical_reason(),
         "status": status.as_u16(),
         "detail": detail.to_string(),
     });
-    let mut response = Response::new(Either::Right(Full::from(format!("{body}\n"))));
+    let mut response = Response::new(Full::from(format!("{body}\n")));
     *response.status_mut() = status;
     let media_type = HeaderValue::from_static("application/problem+json");
     response.headers_mut().insert(CONTENT_TYPE, media_type);

@@ -1,7 +1,7 @@
 //! A gate, and both ends of its connections as plain sockets.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::process::Command;
 use std::time::Duration;
 
@@ -9,9 +9,9 @@ use testkit::wait_until;
 
 use crate::support::{Launch, Running, Scratch};
 
-/// For something that must not happen to happen.
+/// How long a test waits to see that something does not happen.
 pub(crate) const A_WHILE: Duration = Duration::from_millis(400);
-const PATIENCE: Duration = Duration::from_secs(90);
+const READ_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// For the lock `cert`, from no real store.
 pub(crate) fn sequencer(token: i64) -> String {
@@ -52,12 +52,12 @@ impl Gate {
         self.url.trim_start_matches("http://")
     }
 
-    pub(crate) fn connect(&self) -> Wire {
-        Wire::new(TcpStream::connect(self.address()).unwrap())
+    pub(crate) fn connect(&self) -> Socket {
+        Socket::new(TcpStream::connect(self.address()).unwrap())
     }
 
     /// `line` is a method and a path. `rest` is further headers, the empty line and any body.
-    pub(crate) fn send(&self, token: i64, line: &str, rest: &str) -> Wire {
+    pub(crate) fn send(&self, token: i64, line: &str, rest: &str) -> Socket {
         let (mut wire, shown) = (self.connect(), sequencer(token));
         wire.write(&format!(
             "{line} HTTP/1.1\r\nHost: shop\r\nFencepost-Sequencer: {shown}\r\n{rest}"
@@ -79,10 +79,10 @@ impl Gate {
     }
 }
 
-/// A server whose every move the test makes.
-pub(crate) struct Puppet(TcpListener);
+/// A server whose connections the test accepts and answers itself.
+pub(crate) struct MockServer(TcpListener);
 
-impl Puppet {
+impl MockServer {
     pub(crate) fn new() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
@@ -93,33 +93,37 @@ impl Puppet {
         format!("http://{}", self.0.local_addr().unwrap())
     }
 
-    pub(crate) fn accept(&self) -> Wire {
+    pub(crate) fn accept(&self) -> Socket {
         let mut accepted = None;
         wait_until("a connection", || {
             accepted = self.0.accept().ok();
             accepted.is_some()
         });
-        Wire::new(accepted.unwrap().0)
+        Socket::new(accepted.unwrap().0)
     }
 
     #[track_caller]
-    pub(crate) fn is_left_alone(&self) {
+    pub(crate) fn gets_no_connection(&self) {
         std::thread::sleep(A_WHILE);
         assert_eq!(self.0.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
     }
 }
 
-pub(crate) struct Wire(TcpStream);
+pub(crate) struct Socket(TcpStream);
 
-impl Wire {
+impl Socket {
     fn new(stream: TcpStream) -> Self {
         stream.set_nonblocking(false).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(READ_TIMEOUT)).unwrap();
         Self(stream)
     }
 
     pub(crate) fn write(&mut self, text: &str) {
         self.0.write_all(text.as_bytes()).unwrap();
+    }
+
+    pub(crate) fn half_close(&self) {
+        self.0.shutdown(Shutdown::Write).unwrap();
     }
 
     #[track_caller]

@@ -1,12 +1,12 @@
 //! `gate --monitor`.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{Shutdown, TcpStream};
 
 use rustix::process::Signal;
 use testkit::wait_until;
 
-use super::harness::{Gate, Puppet, has};
+use super::harness::{Gate, MockServer, has};
 use crate::support::Scratch;
 
 fn watch(gate: &Gate, line: &str) -> String {
@@ -15,6 +15,7 @@ fn watch(gate: &Gate, line: &str) -> String {
     let (mut socket, mut response) = (TcpStream::connect(address.trim()).unwrap(), String::new());
     let request = format!("{line} HTTP/1.1\r\nHost: gate\r\n\r\n");
     socket.write_all(request.as_bytes()).unwrap();
+    socket.shutdown(Shutdown::Write).unwrap();
     socket.read_to_string(&mut response).unwrap();
     response
 }
@@ -25,7 +26,7 @@ fn await_health(gate: &Gate, words: &str) {
 
 #[test]
 fn it_counts_answers_and_leaves_the_upstream_its_paths() {
-    let (scratch, upstream) = (Scratch::new(), Puppet::new());
+    let (scratch, upstream) = (Scratch::new(), MockServer::new());
     let gate = Gate::start(&scratch, &upstream.url(), "--monitor 0");
     for path in ["/health", "/metrics"] {
         let mut client = gate.send(2, &format!("GET {path}"), "\r\n");
@@ -49,7 +50,7 @@ fn it_counts_answers_and_leaves_the_upstream_its_paths() {
 
 #[test]
 fn it_is_not_ready_while_it_waits_out_a_restart() {
-    let (scratch, upstream) = (Scratch::new(), Puppet::new());
+    let (scratch, upstream) = (Scratch::new(), MockServer::new());
     let start = |bound| {
         Gate::start(
             &scratch,
@@ -72,7 +73,7 @@ fn it_is_not_ready_while_it_waits_out_a_restart() {
 
 #[test]
 fn it_is_ready_once_that_wait_is_over() {
-    let (scratch, upstream) = (Scratch::new(), Puppet::new());
+    let (scratch, upstream) = (Scratch::new(), MockServer::new());
     let start = || Gate::start(&scratch, &upstream.url(), "--monitor 0 --bound 1");
     start().ask(1, "POST /.fencepost/enter");
     await_health(&start(), "200 OK");
@@ -80,7 +81,7 @@ fn it_is_ready_once_that_wait_is_over() {
 
 #[test]
 fn it_names_a_request_that_keeps_a_newer_holder_out() {
-    let (scratch, upstream) = (Scratch::new(), Puppet::new());
+    let (scratch, upstream) = (Scratch::new(), MockServer::new());
     let gate = Gate::start(&scratch, &upstream.url(), "--monitor 0 --bound 0");
     let _client = gate.send(1, "DELETE /slow", "\r\n");
     let mut served = upstream.accept();
@@ -93,7 +94,7 @@ fn it_names_a_request_that_keeps_a_newer_holder_out() {
 
 #[test]
 fn it_is_not_ready_while_it_stops() {
-    let (scratch, upstream) = (Scratch::new(), Puppet::new());
+    let (scratch, upstream) = (Scratch::new(), MockServer::new());
     let gate = Gate::start(&scratch, &upstream.url(), "--monitor 0 --bound 1h");
     let _client = gate.send(1, "DELETE /slow", "\r\n");
     let _served = upstream.accept();
@@ -117,4 +118,16 @@ fn it_is_not_ready_without_its_store_or_its_upstream() {
     let health = watch(&gate, "GET /health");
     has(&health, &["503", "postgres://"]);
     assert!(!health.contains(testkit::Postgres::PASSWORD), "{health}");
+}
+
+#[test]
+fn the_ready_gauge_follows_health() {
+    let (scratch, upstream) = (Scratch::new(), MockServer::new());
+    let gate = Gate::start(&scratch, &upstream.url(), "--monitor 0");
+    let await_gauge = |line| wait_until(line, || watch(&gate, "GET /metrics").contains(line));
+    await_gauge("fencepost_gate_ready 1\n");
+    has(&watch(&gate, "GET /health"), &["200 OK"]);
+    drop(upstream);
+    await_gauge("fencepost_gate_ready 0\n");
+    has(&watch(&gate, "GET /health"), &["503", "upstream"]);
 }

@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use super::harness::{Gate, Puppet, gate_command, has};
+use super::harness::{Gate, MockServer, gate_command, has};
 use crate::support::{Launch, Scratch};
 
 #[test]
 fn bad_flags_are_named_and_no_secret_is_shown() {
-    let (scratch, upstream) = (Scratch::new(), Puppet::new());
+    let (scratch, upstream) = (Scratch::new(), MockServer::new());
     for (url, words) in [
         ("127.0.0.1:1", "http://"),
         ("ftp://127.0.0.1", "http://"),
@@ -35,7 +35,7 @@ fn bad_flags_are_named_and_no_secret_is_shown() {
 
 #[test]
 fn a_state_that_is_in_use_or_damaged_stops_the_start() {
-    let (scratch, upstream) = (Scratch::new(), Puppet::new());
+    let (scratch, upstream) = (Scratch::new(), MockServer::new());
     let first = Gate::start(&scratch, &upstream.url(), "");
     gate_command(&scratch, &upstream.url(), "")
         .exits(75)
@@ -49,7 +49,7 @@ fn a_state_that_is_in_use_or_damaged_stops_the_start() {
 
 #[test]
 fn a_store_is_used_only_if_one_is_given() {
-    let (scratch, upstream) = (Scratch::new(), Puppet::new());
+    let (scratch, upstream) = (Scratch::new(), MockServer::new());
     let mut command = gate_command(&scratch, &upstream.url(), "");
     let gate = Gate::of(command.env("FENCEPOST_STORE", &scratch.store));
     has(

@@ -1,14 +1,15 @@
 //! A gate's URL as the TARGET of other commands.
 
+use fencepost::{ErrorKind, fence};
 use serde_json::json;
 use testkit::free_port;
 
-use super::harness::{Gate, Puppet, has, sequencer};
+use super::harness::{Gate, MockServer, has, sequencer};
 use crate::support::{Launch, Scratch};
 
 #[test]
 fn run_enters_and_show_and_reset_work() {
-    let (scratch, upstream) = (Scratch::new(), Puppet::new());
+    let (scratch, upstream) = (Scratch::new(), MockServer::new());
     let gate = Gate::start(&scratch, &upstream.url(), "");
     let (url, show) = (&gate.url, format!("fence show {} --json", gate.url));
     let run = |lock| {
@@ -33,12 +34,12 @@ fn run_enters_and_show_and_reset_work() {
 
     run("cert").exits(0);
     assert_eq!(scratch.json(&show)[0]["token"], scratch.read("token"));
-    upstream.is_left_alone();
+    upstream.gets_no_connection();
 }
 
 #[test]
 fn enter_picks_the_gates_lock_among_nested_runs_and_refuses_a_stale_one() {
-    let (scratch, upstream) = (Scratch::new(), Puppet::new());
+    let (scratch, upstream) = (Scratch::new(), MockServer::new());
     let gate = Gate::start(&scratch, &upstream.url(), "");
     let enter = format!("fence enter {}", gate.url);
     let nested = format!("note old $FENCEPOST_SEQUENCER; fencepost run inner -- fencepost {enter}");
@@ -46,12 +47,13 @@ fn enter_picks_the_gates_lock_among_nested_runs_and_refuses_a_stale_one() {
     scratch.run("cert", &format!("fencepost {enter}")).exits(0);
     let mut stale = scratch.fencepost(&enter);
     stale.env("FENCEPOST_SEQUENCER", scratch.read("old"));
+    stale.env_remove("FENCEPOST_STORE");
     stale.exits(77).says("is stale").says(&gate.url);
 }
 
 #[test]
 fn a_blocked_entry_names_what_blocks_it() {
-    let (scratch, upstream) = (Scratch::new(), Puppet::new());
+    let (scratch, upstream) = (Scratch::new(), MockServer::new());
     let gate = Gate::start(&scratch, &upstream.url(), "");
     let (_client, _server) = (gate.send(33, "POST /long", "\r\n"), upstream.accept());
     let mut enter = scratch.fencepost(&format!("fence enter {}", gate.url));
@@ -63,7 +65,7 @@ fn a_blocked_entry_names_what_blocks_it() {
 
 #[test]
 fn a_dead_or_silent_gate_is_unreachable() {
-    let (scratch, silent) = (Scratch::new(), Puppet::new());
+    let (scratch, silent) = (Scratch::new(), MockServer::new());
     for url in [format!("http://127.0.0.1:{}", free_port()), silent.url()] {
         scratch
             .run(&format!("--fence {url} cert"), "touch ran")
@@ -75,7 +77,7 @@ fn a_dead_or_silent_gate_is_unreachable() {
 
 #[test]
 fn a_server_that_is_not_a_gate_is_unfit_and_is_posted_nothing() {
-    let (scratch, server) = (Scratch::new(), Puppet::new());
+    let (scratch, server) = (Scratch::new(), MockServer::new());
     let url = server.url();
     for (command, status, body, words) in [
         (
@@ -99,13 +101,13 @@ fn a_server_that_is_not_a_gate_is_unfit_and_is_posted_nothing() {
         asked.reply(status, body);
         running.exits(78).says(words);
     }
-    server.is_left_alone();
+    server.gets_no_connection();
 }
 
 #[test]
 fn a_drill_touches_neither_the_mark_nor_the_upstream() {
     for checks in [false, true] {
-        let (scratch, upstream) = (Scratch::new(), Puppet::new());
+        let (scratch, upstream) = (Scratch::new(), MockServer::new());
         let flags = if checks {
             format!("--store {}", scratch.store)
         } else {
@@ -134,7 +136,7 @@ fn a_drill_touches_neither_the_mark_nor_the_upstream() {
             (scratch.read("state"), scratch.json(&mark)),
             (state, before)
         );
-        upstream.is_left_alone();
+        upstream.gets_no_connection();
         for rest in told.split("resource ").skip(1) {
             let name = rest.split(' ').next().unwrap();
             has(
@@ -147,7 +149,7 @@ fn a_drill_touches_neither_the_mark_nor_the_upstream() {
 
 #[test]
 fn a_gate_with_a_store_is_reset_only_to_that_store() {
-    let (scratch, other, upstream) = (Scratch::new(), Scratch::new(), Puppet::new());
+    let (scratch, other, upstream) = (Scratch::new(), Scratch::new(), MockServer::new());
     let gate = Gate::start(
         &scratch,
         &upstream.url(),
@@ -168,4 +170,32 @@ fn a_gate_with_a_store_is_reset_only_to_that_store() {
 
     scratch.fencepost(&reset).exits(0);
     assert_eq!(scratch.json(&show)[0]["token"], json!(null));
+}
+
+#[tokio::test]
+async fn the_library_enters_a_gate_and_does_not_write_to_it() {
+    let (scratch, upstream) = (Scratch::new(), MockServer::new());
+    let gate = Gate::start(&scratch, &upstream.url(), "");
+    let (fence, grant) = (
+        fence::open(&gate.url).unwrap(),
+        sequencer(33).parse().unwrap(),
+    );
+    let entered = fence.enter(&grant).await.unwrap();
+    assert_eq!(entered.sequencer(), &grant);
+    assert_eq!(fence.marks().await.unwrap()[0].token(), Some(grant.token()));
+    let error = entered.write(b"text").await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    upstream.gets_no_connection();
+}
+
+#[test]
+fn a_server_that_does_not_speak_http_is_not_a_gate() {
+    let (scratch, server) = (Scratch::new(), MockServer::new());
+    let running = scratch
+        .fencepost(&format!("fence show {}", server.url()))
+        .start();
+    let mut asked = server.accept();
+    asked.read_head();
+    asked.write("-ERR unknown command\r\n");
+    running.exits(78).says("does not speak HTTP");
 }

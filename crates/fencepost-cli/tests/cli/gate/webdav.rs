@@ -211,7 +211,7 @@ fn while_the_store_is_cut_off_only_the_current_holder_passes() {
 #[ignore = "needs nginx and curl"]
 fn the_manuals_example_works() {
     let (scratch, nginx) = (Scratch::new(), Nginx::start());
-    let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/http-fence.md");
+    let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/fences/http.md");
     let manual = fs::read_to_string(manual).unwrap();
     let manual = manual
         .replace("http://127.0.0.1:8081", &nginx.url())

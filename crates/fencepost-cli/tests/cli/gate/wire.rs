@@ -5,13 +5,13 @@ use std::net::TcpStream;
 use rustix::process::Signal;
 use testkit::{free_port, wait_until};
 
-use super::harness::{Gate, Puppet, has, sequencer};
+use super::harness::{Gate, MockServer, has, sequencer};
 use crate::support::Scratch;
 
 const HALF: &str = "Transfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n";
 
-fn set_up(flags: &str) -> (Scratch, Puppet, Gate) {
-    let (scratch, upstream) = (Scratch::new(), Puppet::new());
+fn set_up(flags: &str) -> (Scratch, MockServer, Gate) {
+    let (scratch, upstream) = (Scratch::new(), MockServer::new());
     let gate = Gate::start(&scratch, &upstream.url(), flags);
     (scratch, upstream, gate)
 }
@@ -72,9 +72,9 @@ fn a_request_whose_client_has_left_keeps_the_next_holder_waiting() {
     drop(old);
     let mut new = gate.send(34, "POST /b", "\r\n");
     gate.await_mark(34);
-    upstream.is_left_alone();
+    upstream.gets_no_connection();
     working.write(&format!("HTTP/1.1 200 OK\r\n{HALF}"));
-    upstream.is_left_alone();
+    upstream.gets_no_connection();
 
     working.write("0\r\n\r\n");
     let mut next = upstream.accept();
@@ -153,7 +153,7 @@ fn a_refusal_reaches_a_client_that_sends_its_whole_body_first() {
         &format!("Content-Length: {}\r\n\r\n{body}", body.len()),
     );
     has(&client.read_head(), &["412"]);
-    upstream.is_left_alone();
+    upstream.gets_no_connection();
 }
 
 #[test]
@@ -167,7 +167,7 @@ fn huge_and_slow_heads_are_turned_away() {
     );
     has(&huge.read_head(), &["431"]);
     assert!(!slow.read_to_end().contains("200"));
-    upstream.is_left_alone();
+    upstream.gets_no_connection();
 }
 
 #[test]
@@ -271,8 +271,101 @@ fn a_cut_off_client_that_never_reads_loses_its_connection() {
     server.read_head();
     server.write("HTTP/1.1 200 OK\r\n\r\n");
     let flooding = std::thread::spawn(move || server.flood());
-    upstream.is_left_alone();
+    upstream.gets_no_connection();
     has(&gate.ask(34, "POST /.fencepost/enter"), &["200 OK"]);
     client.await_reset_without_reading();
     flooding.join().unwrap();
+}
+
+#[test]
+fn a_client_that_half_closes_gets_its_answer() {
+    let (_scratch, upstream, gate) = set_up("");
+    let mut client = gate.send(33, "PUT /a", "Content-Length: 4\r\n\r\nbody");
+    client.half_close();
+    let mut server = upstream.accept();
+    server.read_through("body");
+    upstream.gets_no_connection();
+    server.reply(201, "stored");
+    has(&client.read_to_end(), &["201", "stored"]);
+}
+
+#[test]
+fn a_client_that_leaves_a_silent_response_does_not_keep_its_connection() {
+    let (_scratch, upstream, gate) = set_up("");
+    let mut client = gate.send(33, "GET /events", "\r\n");
+    let mut server = upstream.accept();
+    server.read_head();
+    server.write(&format!("HTTP/1.1 200 OK\r\n{HALF}"));
+    client.read_through("half");
+    let descriptors = format!("/proc/{}/fd", gate.process.pid().as_raw_pid());
+    let count = || std::fs::read_dir(&descriptors).unwrap().count();
+    let before = count();
+    // The chunk's line end is still unread, so this resets the connection.
+    drop(client);
+    wait_until("the gate closes its end", || count() < before);
+}
+
+#[test]
+fn an_absolute_target_names_the_host() {
+    let (_scratch, upstream, gate) = set_up("");
+    for (target, path) in [
+        ("http://other:81/a?b", "/a?b"),
+        ("HTTP://other:81", "/"),
+        ("http://other:81?b", "/?b"),
+    ] {
+        let _client = gate.send(33, &format!("GET {target}"), "\r\n");
+        let seen = upstream.accept().read_head();
+        has(
+            &seen,
+            &[&format!("GET {path} HTTP/1.1"), "Host: other:81\r\n"],
+        );
+        assert!(!seen.contains("shop"), "{seen}");
+    }
+}
+
+#[test]
+fn a_bad_host_or_target_gets_400_and_does_not_enter() {
+    let (_scratch, upstream, gate) = set_up("");
+    for (head, words) in [
+        ("PUT /a HTTP/1.1", "no Host"),
+        ("POST /.fencepost/enter HTTP/1.1", "no Host"),
+        ("PUT http://shop/a HTTP/1.1", "no Host"),
+        ("PUT /a HTTP/1.1\r\nHost: a\r\nHost: a", "more than one"),
+        ("PUT /a HTTP/1.0\r\nHost: a\r\nHost: b", "more than one"),
+        ("PUT /a HTTP/1.1\r\nHost: a, b", "not HOST[:PORT]"),
+        ("PUT /a HTTP/1.1\r\nHost: a@a", "not HOST[:PORT]"),
+        ("PUT /a HTTP/1.1\r\nHost: a:b", "not HOST[:PORT]"),
+        (
+            "PUT http://me@shop/a HTTP/1.1\r\nHost: shop",
+            "in its target",
+        ),
+        ("PUT ftp://shop/a HTTP/1.1\r\nHost: shop", "neither a path"),
+        ("PUT shop:80 HTTP/1.1\r\nHost: shop", "neither a path"),
+        ("PUT * HTTP/1.1\r\nHost: shop", "neither a path"),
+    ] {
+        let (mut client, shown) = (gate.connect(), sequencer(33));
+        client.write(&format!("{head}\r\nFencepost-Sequencer: {shown}\r\n\r\n"));
+        has(
+            &client.read_to_end(),
+            &["400", "urn:fencepost:malformed", words],
+        );
+    }
+    has(&gate.ask(1, "GET /.fencepost/mark"), &[r#""token":null"#]);
+    upstream.gets_no_connection();
+
+    let _client = gate.send(33, "OPTIONS *", "\r\n");
+    has(&upstream.accept().read_head(), &["OPTIONS * HTTP/1.1"]);
+}
+
+#[test]
+fn only_a_stale_entry_mentions_advance() {
+    let (_scratch, _upstream, gate) = set_up("");
+    has(&gate.ask(34, "POST /.fencepost/enter"), &["200 OK"]);
+    let write = gate.ask(33, "PUT /a");
+    has(&write, &["412", "nothing needs fixing"]);
+    assert!(!write.contains("advance"), "{write}");
+    has(
+        &gate.ask(33, "POST /.fencepost/enter"),
+        &["412", "advance --above 34"],
+    );
 }

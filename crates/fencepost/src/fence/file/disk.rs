@@ -8,20 +8,8 @@ use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
 
-use crate::{Error, ErrorKind, Result};
-
-pub(super) trait OrCannot<T> {
-    fn or_cannot(self, verb: &str, path: &Path) -> Result<T>;
-}
-
-impl<T> OrCannot<T> for io::Result<T> {
-    fn or_cannot(self, verb: &str, path: &Path) -> Result<T> {
-        self.map_err(|cause| {
-            let message = format!("cannot {verb} {}: {cause}", path.display());
-            Error::new(ErrorKind::Io, message)
-        })
-    }
-}
+use super::error::OrCannot;
+use crate::Result;
 
 /// Turns "not found" into `None`.
 pub(super) fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
@@ -34,6 +22,20 @@ pub(super) fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
 /// What is at `path`, without following a symlink.
 pub(super) fn inspect(path: &Path) -> Result<Option<Metadata>> {
     if_found(fs::symlink_metadata(path)).or_cannot("inspect", path)
+}
+
+/// Also true for a single file that is bind-mounted. Linux before 5.8 does not tell.
+#[cfg(target_os = "linux")]
+pub(super) fn is_mount_point(path: &Path) -> bool {
+    use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
+
+    statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty())
+        .is_ok_and(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn is_mount_point(_: &Path) -> bool {
+    false
 }
 
 pub(super) fn list(directory: &Path) -> io::Result<Vec<OsString>> {
@@ -69,7 +71,7 @@ pub(super) fn sync_directory(path: &Path) -> Result<()> {
     synced.or_cannot("sync", path)
 }
 
-/// Deletes litter. What cannot be deleted now, such as another user's, waits for a later sweep.
+/// Deletes a leftover. One that cannot be deleted now, such as another user's, is tried again later.
 pub(super) fn discard(path: &Path) {
     if fs::remove_file(path).is_err() {
         let _ = fs::remove_dir_all(path);

@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::disk::OrCannot;
+use super::access;
+use super::epoch::Epoch;
+use super::error::{OrCannot, failure};
 use super::staged::{self, CHUNK_BYTES, StagedFile};
-use super::task::{Call, Caller, DropElsewhere, blocking};
-use super::tenure::Tenure;
+use super::task::{BlockingDrop, CancelOnDrop, Cancellation, blocking};
 use super::tree::{self, Source};
-use super::{access, failure};
 use crate::{Error, ErrorKind, Result, Sequencer, telemetry};
 
 /// A target that a grant has entered, from [`FileFence::enter`](super::FileFence::enter).
@@ -24,6 +24,8 @@ use crate::{Error, ErrorKind, Result, Sequencer, telemetry};
 ///
 /// A file that is replaced keeps its permissions and, where the process may set them, its owner
 /// and group. A new one gets its source's mode, or `0600` if it has no source.
+/// [`set_mode`](Self::set_mode) overrides both. If root creates a file, it belongs to the owner of
+/// the target's directory.
 ///
 /// ```
 /// # async fn example(file: fencepost::fence::FencedFile) -> fencepost::Result<()> {
@@ -33,19 +35,36 @@ use crate::{Error, ErrorKind, Result, Sequencer, telemetry};
 /// ```
 #[derive(Clone, Debug)]
 pub struct FencedFile {
-    tenure: Arc<Tenure>,
+    epoch: Arc<Epoch>,
     sequencer: Sequencer,
+    mode: Option<u32>,
 }
 
 impl FencedFile {
-    pub(super) fn new(tenure: Tenure, sequencer: Sequencer) -> Self {
-        let tenure = Arc::new(tenure);
-        Self { tenure, sequencer }
+    pub(super) fn new(epoch: Epoch, sequencer: Sequencer) -> Self {
+        let epoch = Arc::new(epoch);
+        Self {
+            epoch,
+            sequencer,
+            mode: None,
+        }
     }
 
     /// The grant that entered.
     pub fn sequencer(&self) -> &Sequencer {
         &self.sequencer
+    }
+
+    /// Sets the permissions of the files that this handle writes from now on, new or replaced.
+    ///
+    /// `mode` is at most `0o777`. Directories get it too, with search added wherever it has read.
+    pub fn set_mode(&mut self, mode: u32) -> Result<()> {
+        if mode > 0o777 {
+            let cause = format!("mode {mode:#o} has bits other than read, write and execute");
+            return Err(Error::invalid(cause).hint("write it in octal, such as 0o644"));
+        }
+        self.mode = Some(mode);
+        Ok(())
     }
 
     /// Replaces the file with `content`.
@@ -67,35 +86,36 @@ impl FencedFile {
     /// As for [`write`](Self::write). What was read from `content` is lost.
     pub async fn write_from(&self, content: impl AsyncRead + Unpin + Send) -> Result<()> {
         let outcome = self.stream(content).await;
-        self.explain(outcome).await
+        self.describe_failure(outcome).await
     }
 
     /// Replaces the target with a copy of the file or directory at `source`, in constant memory.
     ///
     /// A directory is published as by [`write_dir`](Self::write_dir). In it, a symlink to a file
-    /// is copied as that file; other symlinks and special files are errors.
+    /// is copied as that file; other symlinks and special files are errors. Of a Kubernetes secret
+    /// or config map volume, the visible files are copied, all from one version.
     ///
     /// # Cancel safety
     ///
     /// As for [`write`](Self::write).
     pub async fn copy_from(&self, source: impl AsRef<Path>) -> Result<()> {
-        let source = source.as_ref().to_owned();
-        self.run(move |tenure, caller| {
+        let (source, mode) = (source.as_ref().to_owned(), self.mode);
+        self.run(move |epoch, cancellation| {
             let file = File::open(&source).or_cannot("read", &source)?;
             let metadata = file.metadata().or_cannot("read", &source)?;
             if metadata.is_dir() {
-                let source = Source::of_directory(&source, &tenure.place)?;
-                return tree::publish(&tenure, source, caller);
+                let source = Source::of_directory(&source, &epoch.paths)?;
+                return tree::publish(&epoch, source, mode, cancellation);
             }
-            let mut staged = StagedFile::create(tenure)?;
-            staged::copy(file, &source, caller, |chunk| staged.append(chunk))?;
+            let mut staged = StagedFile::create(epoch)?;
+            staged::copy(file, &source, cancellation, |chunk| staged.append(chunk))?;
             // The mode of a pipe or a device says nothing about its content.
-            let mode = if metadata.is_file() {
+            let source_mode = if metadata.is_file() {
                 metadata.mode()
             } else {
                 access::PRIVATE
             };
-            staged.publish(mode, caller)
+            staged.publish(mode, source_mode, cancellation)
         })
         .await
     }
@@ -122,27 +142,33 @@ impl FencedFile {
             .into_iter()
             .map(|(name, content)| (name.as_ref().to_owned(), content.as_ref().to_owned()))
             .collect();
-        self.run(move |tenure, caller| {
-            tree::publish(&tenure, Source::of_files(files.into_iter())?, caller)
+        let mode = self.mode;
+        self.run(move |epoch, cancellation| {
+            tree::publish(
+                &epoch,
+                Source::of_files(files.into_iter())?,
+                mode,
+                cancellation,
+            )
         })
         .await
     }
 
     async fn run(
         &self,
-        write: impl FnOnce(Arc<Tenure>, &Caller) -> Result<()> + Send + 'static,
+        write: impl FnOnce(Arc<Epoch>, &Cancellation) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let call = Call::default();
-        let (tenure, caller) = (self.tenure.clone(), call.caller());
-        let outcome = blocking(move || write(tenure, &caller)).await;
-        self.explain(outcome).await
+        let on_drop = CancelOnDrop::default();
+        let (epoch, cancellation) = (self.epoch.clone(), on_drop.cancellation());
+        let outcome = blocking(move || write(epoch, &cancellation)).await;
+        self.describe_failure(outcome).await
     }
 
-    /// Holds no thread while it waits for `content`, which may need one itself.
+    /// Does not occupy a blocking thread while it waits, since `content` may need one itself.
     async fn stream(&self, mut content: impl AsyncRead + Unpin) -> Result<()> {
-        let call = Call::default();
-        let (tenure, caller) = (self.tenure.clone(), call.caller());
-        let mut staged = blocking(|| StagedFile::create(tenure).map(DropElsewhere::new)).await?;
+        let on_drop = CancelOnDrop::default();
+        let (epoch, mode, cancellation) = (self.epoch.clone(), self.mode, on_drop.cancellation());
+        let mut staged = blocking(|| StagedFile::create(epoch).map(BlockingDrop::new)).await?;
         let mut chunk = Vec::new();
         loop {
             chunk.clear();
@@ -158,30 +184,36 @@ impl FencedFile {
                     )
                 })?;
                 file.append(&chunk)?;
-                Ok((DropElsewhere::new(file), chunk))
+                Ok((BlockingDrop::new(file), chunk))
             })
             .await?;
             if is_last {
-                return blocking(move || staged.into_inner().publish(access::PRIVATE, &caller))
-                    .await;
+                return blocking(move || {
+                    staged
+                        .into_inner()
+                        .publish(mode, access::PRIVATE, &cancellation)
+                })
+                .await;
             }
         }
     }
 
     /// To the file system, a stale write is just a missing directory. This gives the real reason.
-    async fn explain(&self, outcome: Result<()>) -> Result<()> {
+    async fn describe_failure(&self, outcome: Result<()>) -> Result<()> {
         let Err(mut cause) = outcome else {
             return Ok(());
         };
         if cause.kind() != ErrorKind::OutcomeUnknown {
-            let Self { tenure, sequencer } = self.clone();
-            cause = match blocking(move || tenure.check(&sequencer)).await {
+            let Self {
+                epoch, sequencer, ..
+            } = self.clone();
+            cause = match blocking(move || epoch.check(&sequencer)).await {
                 Err(refusal) => refusal,
                 Ok(()) if cause.kind() == ErrorKind::Io => cause.hint("nothing was written"),
                 Ok(()) => cause,
             };
         }
-        let error = failure("write to", &self.tenure.place.target, cause);
+        let error = failure("write to", &self.epoch.paths.target, cause);
         telemetry::fence_failed("file", &self.sequencer, &error);
         Err(error)
     }

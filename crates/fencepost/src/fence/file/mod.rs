@@ -6,26 +6,34 @@
 
 mod access;
 mod disk;
+mod epoch;
+mod error;
 mod fenced;
 mod label;
-mod place;
+mod listing;
+mod paths;
 mod staged;
 mod state;
+mod target;
 mod task;
-mod tenure;
 mod tree;
 mod versions;
 
 use std::path::{Path, PathBuf};
 
-pub use fenced::FencedFile;
+#[cfg(feature = "http-fence")]
+pub(super) use self::access::give_to_owner_of;
+pub use self::fenced::FencedFile;
 
-use self::place::Place;
-use self::task::blocking;
-use self::tenure::Tenure;
+use self::epoch::Epoch;
+#[cfg(feature = "http-fence")]
+pub(super) use self::error::OrCannot;
+use self::error::failure;
+use self::paths::Paths;
+pub(super) use self::task::blocking;
 use super::Mark;
 use crate::name::Name;
-use crate::{Error, ErrorKind, Issuer, Result, Sequencer, telemetry};
+use crate::{Issuer, Result, Sequencer, telemetry};
 
 /// A fence around one file, or one directory of files, on a local file system.
 ///
@@ -57,8 +65,8 @@ impl FileFence {
     /// Moves the mark to this grant, durably. Call it before reading the target or starting work.
     ///
     /// Once it returns, no write of an older grant can land. It never waits for another holder.
-    /// It fails with [`Stale`](ErrorKind::Stale) if a newer grant has entered, and with
-    /// [`Refused`](ErrorKind::Refused) for another lock or issuer, or a grant that is not exclusive.
+    /// It fails with [`Stale`](crate::ErrorKind::Stale) if a newer grant has entered, and with
+    /// [`Refused`](crate::ErrorKind::Refused) for another lock or issuer, or a grant that is not exclusive.
     ///
     /// ```
     /// # async fn example(fence: fencepost::fence::FileFence, guard: fencepost::Guard) -> Result<(), Box<dyn std::error::Error>> {
@@ -72,13 +80,13 @@ impl FileFence {
     ///
     /// If dropped, the mark may still move. Entering again with the same grant is harmless.
     pub async fn enter(&self, sequencer: &Sequencer) -> Result<FencedFile> {
-        self.admit("entry to", sequencer, Tenure::enter).await
+        self.admit("entry to", sequencer, Epoch::enter).await
     }
 
     /// Continues as a grant that has already entered, such as in a child of the process that did.
     ///
     /// It never moves the mark. It fails as [`enter`](Self::enter) does, and with
-    /// [`Refused`](ErrorKind::Refused) if the grant has not entered.
+    /// [`Refused`](crate::ErrorKind::Refused) if the grant has not entered.
     ///
     /// ```
     /// # async fn example(fence: fencepost::fence::FileFence) -> Result<(), Box<dyn std::error::Error>> {
@@ -91,26 +99,26 @@ impl FileFence {
     ///
     /// Safe to drop at any point.
     pub async fn resume(&self, sequencer: &Sequencer) -> Result<FencedFile> {
-        self.admit("write to", sequencer, Tenure::resume).await
+        self.admit("write to", sequencer, Epoch::resume).await
     }
 
     /// The mark, or `None` if no grant has ever entered.
     ///
-    /// A mark that is damaged or of a newer format is an [`Unfit`](ErrorKind::Unfit) error.
+    /// A mark that is damaged or of a newer format is an [`Unfit`](crate::ErrorKind::Unfit) error.
     ///
     /// # Cancel safety
     ///
     /// It only reads.
     pub async fn mark(&self) -> Result<Option<Mark>> {
-        self.with_place("reading the mark of", |place| {
-            Ok(state::read(place)?.map(|(_, mark)| mark))
+        self.with_paths("reading the mark of", |paths| {
+            Ok(state::read(paths)?.map(|(_, mark)| mark))
         })
         .await
     }
 
     /// Hands the target to `issuer` and `lock`, with a mark that matches no grant.
     ///
-    /// With `None` the lock stays the same. Given a lock, this also mends a damaged mark. Any
+    /// With `None` the lock stays the same. Given a lock, this also repairs a damaged mark. Any
     /// token of that lock and issuer can enter afterwards, so stop the old holders first.
     ///
     /// ```
@@ -124,8 +132,8 @@ impl FileFence {
     /// If dropped, the reset happens either whole or not at all.
     pub async fn reset(&self, issuer: Issuer, lock: Option<&str>) -> Result<()> {
         let lock = lock.map(Name::new).transpose()?;
-        self.with_place("reset of", move |place| {
-            Tenure::reset(place, issuer, lock.as_ref())
+        self.with_paths("reset of", move |paths| {
+            Epoch::reset(paths, issuer, lock.as_ref())
         })
         .await
     }
@@ -134,32 +142,21 @@ impl FileFence {
         &self,
         action: &str,
         sequencer: &Sequencer,
-        tenure: fn(&Place, &Sequencer) -> Result<Tenure>,
+        epoch: fn(&Paths, &Sequencer) -> Result<Epoch>,
     ) -> Result<FencedFile> {
         let own = sequencer.clone();
-        let admit = move |place: &Place| Ok(FencedFile::new(tenure(place, &own)?, own));
-        let admitted = self.with_place(action, admit).await;
+        let admit = move |paths: &Paths| Ok(FencedFile::new(epoch(paths, &own)?, own));
+        let admitted = self.with_paths(action, admit).await;
         admitted.inspect_err(|error| telemetry::fence_failed("file", sequencer, error))
     }
 
-    async fn with_place<T: Send + 'static>(
+    async fn with_paths<T: Send + 'static>(
         &self,
         action: &str,
-        work: impl FnOnce(&Place) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Paths) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let path = self.path.clone();
-        let outcome = blocking(move || work(&Place::resolve(&path)?)).await;
+        let outcome = blocking(move || work(&Paths::resolve(&path)?)).await;
         outcome.map_err(|cause| failure(action, &self.path, cause))
     }
-}
-
-/// Puts what was tried before `cause`.
-fn failure(action: &str, path: &Path, cause: Error) -> Error {
-    let kind = cause.kind();
-    let verdict = match kind {
-        ErrorKind::Stale | ErrorKind::Refused => "refused",
-        ErrorKind::OutcomeUnknown => "may not have lasted",
-        _ => "failed",
-    };
-    cause.wrap(kind, format_args!("{action} {} {verdict}", path.display()))
 }

@@ -6,11 +6,12 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use super::access;
-use super::disk::{self, OrCannot};
-use super::place::{Occupant, Place};
-use super::task::Caller;
-use super::tenure::Tenure;
+use super::access::Access;
+use super::disk;
+use super::epoch::Epoch;
+use super::error::OrCannot;
+use super::paths::{Paths, TargetKind};
+use super::task::Cancellation;
 use crate::id::Id;
 use crate::sync::locked;
 use crate::{Error, ErrorKind, Result};
@@ -18,9 +19,9 @@ use crate::{Error, ErrorKind, Result};
 pub(super) const CHUNK_BYTES: usize = 256 * 1024;
 
 /// Deletes what is at the path, if it is still there when this is dropped.
-pub(super) struct Litter(pub(super) PathBuf);
+pub(super) struct RemoveOnDrop(pub(super) PathBuf);
 
-impl Drop for Litter {
+impl Drop for RemoveOnDrop {
     fn drop(&mut self) {
         disk::discard(&self.0);
     }
@@ -28,49 +29,56 @@ impl Drop for Litter {
 
 /// A file in the mark directory that only its writer can read.
 pub(super) struct StagedFile {
-    tenure: Arc<Tenure>,
+    epoch: Arc<Epoch>,
     file: File,
-    entry: Litter,
+    entry: RemoveOnDrop,
 }
 
 impl StagedFile {
-    pub(super) fn create(tenure: Arc<Tenure>) -> Result<Self> {
-        replaced_file(&tenure.place)?;
-        let path = tenure.entry(&Id::random().to_string());
-        let file = disk::create_private_file(&path).or_cannot("write in", &tenure.place.folder)?;
+    pub(super) fn create(epoch: Arc<Epoch>) -> Result<Self> {
+        replaced_file(&epoch.paths)?;
+        let path = epoch.entry(&Id::random().to_string());
+        let file = disk::create_private_file(&path).or_cannot("write in", &epoch.paths.folder)?;
         Ok(Self {
-            tenure,
+            epoch,
             file,
-            entry: Litter(path),
+            entry: RemoveOnDrop(path),
         })
     }
 
     pub(super) fn append(&mut self, bytes: &[u8]) -> Result<()> {
         let written = self.file.write_all(bytes);
-        written.or_cannot("write in", &self.tenure.place.folder)
+        written.or_cannot("write in", &self.epoch.paths.folder)
     }
 
-    /// `mode` applies if there is no file to replace.
-    pub(super) fn publish(self, mode: u32, caller: &Caller) -> Result<()> {
-        let place = &self.tenure.place;
-        let replaced = replaced_file(place)?;
-        let replaced = replaced.as_ref().map(|old| (&*place.target, old));
-        access::inherit(&self.file, replaced, mode)
+    /// Without a `mode`, a new file gets `source_mode`.
+    pub(super) fn publish(
+        self,
+        mode: Option<u32>,
+        source_mode: u32,
+        cancellation: &Cancellation,
+    ) -> Result<()> {
+        let paths = &self.epoch.paths;
+        let replaced = replaced_file(paths)?;
+        let replaced = replaced.as_ref().map(|old| (&*paths.target, old));
+        let parent = &paths.parent;
+        Access { parent, mode }
+            .apply(&self.file, replaced, source_mode)
             .and_then(|()| self.file.sync_all())
-            .or_cannot("write in", &place.folder)?;
-        publish(&self.tenure, &self.entry.0, caller)
+            .or_cannot("write in", &paths.folder)?;
+        publish(&self.epoch, &self.entry.0, cancellation)
     }
 }
 
-fn replaced_file(place: &Place) -> Result<Option<Metadata>> {
-    match place.occupant()? {
-        Occupant::Nothing => Ok(None),
-        Occupant::File(metadata) => Ok(Some(metadata)),
-        Occupant::RealDirectory | Occupant::Version(_) => Err(Error::invalid(
+fn replaced_file(paths: &Paths) -> Result<Option<Metadata>> {
+    match paths.target_kind()? {
+        TargetKind::Missing => Ok(None),
+        TargetKind::File(metadata) => Ok(Some(metadata)),
+        TargetKind::RealDirectory | TargetKind::Version(_) => Err(Error::invalid(
             "it is a directory, and the content is one file",
         )
         .hint("write a directory to it, or remove it first")),
-        Occupant::Link(_) => Err(became_a_link()),
+        TargetKind::Link(_) => Err(became_a_link()),
     }
 }
 
@@ -83,12 +91,12 @@ pub(super) fn became_a_link() -> Error {
 pub(super) fn copy(
     mut source: File,
     path: &Path,
-    caller: &Caller,
+    cancellation: &Cancellation,
     mut sink: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
     let mut chunk = vec![0; CHUNK_BYTES];
     loop {
-        caller.still_waits()?;
+        cancellation.check()?;
         match source.read(&mut chunk) {
             Ok(0) => return Ok(()),
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -97,12 +105,12 @@ pub(super) fn copy(
     }
 }
 
-/// The fenced step: `entry` has this path only while the mark is this tenure's.
-pub(super) fn publish(tenure: &Tenure, entry: &Path, caller: &Caller) -> Result<()> {
-    let Place { target, parent, .. } = &tenure.place;
+/// The fenced step: `entry` has this path only while the mark is this epoch's.
+pub(super) fn publish(epoch: &Epoch, entry: &Path, cancellation: &Cancellation) -> Result<()> {
+    let Paths { target, parent, .. } = &epoch.paths;
     let renamed = {
-        let _turn = locked(turn(tenure));
-        caller.still_waits()?;
+        let _guard = locked(publish_lock(epoch));
+        cancellation.check()?;
         fs::rename(entry, target)
     };
     let unknown = |cause: Error| {
@@ -122,9 +130,9 @@ pub(super) fn publish(tenure: &Tenure, entry: &Path, caller: &Caller) -> Result<
 
 /// Keeps a dropped write from landing after the same grant's next one. It plays no part in
 /// fencing, and entering never takes it.
-fn turn(tenure: &Tenure) -> &'static Mutex<()> {
-    static TURNS: [Mutex<()>; 64] = [const { Mutex::new(()) }; 64];
+fn publish_lock(epoch: &Epoch) -> &'static Mutex<()> {
+    static LOCKS: [Mutex<()>; 64] = [const { Mutex::new(()) }; 64];
     let mut hasher = DefaultHasher::new();
-    tenure.label.hash(&mut hasher);
-    &TURNS[hasher.finish() as usize % TURNS.len()]
+    epoch.label.hash(&mut hasher);
+    &LOCKS[hasher.finish() as usize % LOCKS.len()]
 }

@@ -7,16 +7,17 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::access::{self, Writers};
-use super::disk::{self, OrCannot};
+use super::disk;
+use super::error::OrCannot;
 use super::label::{FORMAT, Label};
-use super::place::{MARKS, Place, VERSIONS};
+use super::paths::{MARKS, Paths, VERSIONS};
 use crate::fence::Mark;
 use crate::id::Id;
 use crate::name::Name;
 use crate::{Error, ErrorKind, Issuer, Result};
 
 /// A listing that overlaps a rename can show both names, or neither.
-const LOOKS: u64 = 30;
+const READ_ATTEMPTS: u64 = 30;
 const MAX_RECORD_BYTES: u64 = 1024;
 
 pub(super) enum State {
@@ -33,12 +34,12 @@ pub(super) struct Damage {
 }
 
 impl Damage {
-    pub(super) fn to_error(&self, place: &Place) -> Error {
-        let (folder, fault) = (place.folder.display(), &self.fault);
+    pub(super) fn to_error(&self, paths: &Paths) -> Error {
+        let (folder, fault) = (paths.folder.display(), &self.fault);
         let cause = format!("the mark in {folder} is damaged: {fault}");
         let mut error = Error::new(ErrorKind::Unfit, cause);
         if self.entries.len() > 1 {
-            let marks = place.marks();
+            let marks = paths.marks();
             error = error.hint(format_args!("leave one entry in {}", marks.display()));
         }
         error.hint("stop all holders, then run `fencepost fence reset TARGET LOCK`")
@@ -46,36 +47,36 @@ impl Damage {
 }
 
 /// The mark, if there is one. Damage is an error.
-pub(super) fn read(place: &Place) -> Result<Option<(Label, Mark)>> {
-    match look(place)? {
+pub(super) fn read(paths: &Paths) -> Result<Option<(Label, Mark)>> {
+    match inspect(paths)? {
         State::Absent => Ok(None),
         State::Marked(label, mark) => Ok(Some((label, mark))),
-        State::Damaged(damage) => Err(damage.to_error(place)),
+        State::Damaged(damage) => Err(damage.to_error(paths)),
     }
 }
 
-/// Believes in damage only when it lasts.
-pub(super) fn look(place: &Place) -> Result<State> {
-    for pause in 0..LOOKS {
-        match look_once(place)? {
+/// Reports damage only if it persists, since a concurrent rename can look like damage.
+pub(super) fn inspect(paths: &Paths) -> Result<State> {
+    for pause in 0..READ_ATTEMPTS {
+        match inspect_once(paths)? {
             State::Damaged(_) => std::thread::sleep(Duration::from_millis(pause)),
             sound => return Ok(sound),
         }
     }
-    look_once(place)
+    inspect_once(paths)
 }
 
-fn look_once(place: &Place) -> Result<State> {
-    match disk::inspect(&place.folder)? {
+fn inspect_once(paths: &Paths) -> Result<State> {
+    match disk::inspect(&paths.folder)? {
         None => return Ok(State::Absent),
         Some(folder) if folder.is_dir() => {}
         Some(_) => {
-            let cause = format!("{} is not a directory", place.folder.display());
+            let cause = format!("{} is not a directory", paths.folder.display());
             return Err(Error::new(ErrorKind::Unfit, cause)
                 .hint("the fence keeps its mark under that name: move what is there"));
         }
     }
-    let marks = place.marks();
+    let marks = paths.marks();
     let listed = disk::if_found(disk::list(&marks)).or_cannot("read", &marks)?;
     let entries = listed.unwrap_or_default();
     refuse_newer(&entries)?;
@@ -83,7 +84,7 @@ fn look_once(place: &Place) -> Result<State> {
         [] => "it is missing".to_owned(),
         [only] => match only.to_str().and_then(Label::parse) {
             None => format!("{only:?} is not a mark"),
-            Some(label) => match read_mark(place, label)? {
+            Some(label) => match read_mark(paths, label)? {
                 Ok(mark) => return Ok(State::Marked(label, mark)),
                 Err(fault) => fault.to_owned(),
             },
@@ -106,12 +107,12 @@ fn refuse_newer(entries: &[OsString]) -> Result<()> {
     }
 }
 
-fn read_mark(place: &Place, label: Label) -> Result<Result<Mark, &'static str>> {
-    let directory = place.marks().join(label.to_string());
+fn read_mark(paths: &Paths, label: Label) -> Result<Result<Mark, &'static str>> {
+    let directory = paths.marks().join(label.to_string());
     if disk::inspect(&directory)?.is_some_and(|found| !found.is_dir()) {
         return Ok(Err("it is not a directory"));
     }
-    let path = record_path(&place.folder, label.owner);
+    let path = record_path(&paths.folder, label.owner);
     let mut bytes = Vec::new();
     let read =
         File::open(&path).and_then(|file| file.take(MAX_RECORD_BYTES).read_to_end(&mut bytes));
@@ -151,9 +152,9 @@ pub(super) fn write_record(folder: &Path, mark: &Mark) -> Result<Label> {
 }
 
 /// Creates the folder, complete, in one rename. Returns `None` if another process was first.
-pub(super) fn create(place: &Place, mark: &Mark) -> Result<Option<Label>> {
-    let writers = Writers::of(&place.parent, place.target_owner()?)?;
-    let draft = place.draft();
+pub(super) fn create(paths: &Paths, mark: &Mark) -> Result<Option<Label>> {
+    let writers = Writers::of(&paths.parent, paths.target_owner()?)?;
+    let draft = paths.draft();
     let build = || {
         writers.create_directory(&draft)?;
         writers.create_directory(&draft.join(VERSIONS))?;
@@ -161,29 +162,29 @@ pub(super) fn create(place: &Place, mark: &Mark) -> Result<Option<Label>> {
         build_marks(&writers, &draft.join(MARKS), label)?;
         disk::sync_directory(&draft)?;
         // A rename never replaces a directory that has entries, and a folder always has some.
-        fs::rename(&draft, &place.folder).or_cannot("create", &place.folder)?;
+        fs::rename(&draft, &paths.folder).or_cannot("create", &paths.folder)?;
         Ok(label)
     };
     match build() {
         Ok(label) => {
-            discard_drafts(place);
+            discard_drafts(paths);
             Ok(Some(label))
         }
         Err(error) => {
             disk::discard(&draft);
             // The winner deletes other drafts, so any step can have failed for that reason.
-            disk::inspect(&place.folder)?.map(|_| None).ok_or(error)
+            disk::inspect(&paths.folder)?.map(|_| None).ok_or(error)
         }
     }
 }
 
 /// Puts a mark into a folder that has lost its own. Returns false if one has appeared.
-pub(super) fn restore(place: &Place, label: Label) -> Result<bool> {
-    let writers = Writers::of(&place.parent, place.target_owner()?)?;
-    if disk::inspect(&place.versions())?.is_none() {
-        writers.create_directory(&place.versions())?;
+pub(super) fn restore(paths: &Paths, label: Label) -> Result<bool> {
+    let writers = Writers::of(&paths.parent, paths.target_owner()?)?;
+    if disk::inspect(&paths.versions())?.is_none() {
+        writers.create_directory(&paths.versions())?;
     }
-    let (draft, marks) = (place.draft(), place.marks());
+    let (draft, marks) = (paths.draft(), paths.marks());
     let restored =
         build_marks(&writers, &draft, label).and_then(|()| match fs::rename(&draft, &marks) {
             Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => Ok(false),
@@ -199,10 +200,10 @@ fn build_marks(writers: &Writers, marks: &Path, label: Label) -> Result<()> {
     disk::sync_directory(marks)
 }
 
-/// Once the folder exists no draft can replace it, so all of them are litter.
-fn discard_drafts(place: &Place) {
-    let entries = fs::read_dir(&place.parent).into_iter().flatten().flatten();
-    for draft in entries.filter(|entry| place.is_draft(&entry.file_name())) {
+/// Once the folder exists no draft can replace it, so all of them can go.
+fn discard_drafts(paths: &Paths) {
+    let entries = fs::read_dir(&paths.parent).into_iter().flatten().flatten();
+    for draft in entries.filter(|entry| paths.is_draft(&entry.file_name())) {
         disk::discard(&draft.path());
     }
 }

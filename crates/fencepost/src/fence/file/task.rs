@@ -7,7 +7,7 @@ use tokio::runtime::Handle;
 
 use crate::{Error, ErrorKind, Result};
 
-pub(super) async fn blocking<T: Send + 'static>(
+pub(in crate::fence) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     match tokio::task::spawn_blocking(work).await {
@@ -20,10 +20,10 @@ pub(super) async fn blocking<T: Send + 'static>(
     }
 }
 
-/// Carries a value whose `drop` blocks through async code.
-pub(super) struct DropElsewhere<T: Send + 'static>(Option<T>);
+/// Wraps a value whose `drop` blocks, so that async code drops it on a blocking thread.
+pub(super) struct BlockingDrop<T: Send + 'static>(Option<T>);
 
-impl<T: Send + 'static> DropElsewhere<T> {
+impl<T: Send + 'static> BlockingDrop<T> {
     pub(super) fn new(value: T) -> Self {
         Self(Some(value))
     }
@@ -33,7 +33,7 @@ impl<T: Send + 'static> DropElsewhere<T> {
     }
 }
 
-impl<T: Send + 'static> Drop for DropElsewhere<T> {
+impl<T: Send + 'static> Drop for BlockingDrop<T> {
     fn drop(&mut self) {
         if let (Some(value), Ok(runtime)) = (self.0.take(), Handle::try_current()) {
             runtime.spawn_blocking(move || drop(value));
@@ -41,31 +41,31 @@ impl<T: Send + 'static> Drop for DropElsewhere<T> {
     }
 }
 
-/// Tells blocking work whether the future that started it is still there.
+/// Tells blocking work that the future that started it was dropped.
 #[derive(Clone, Default)]
-pub(super) struct Caller {
-    gone: Arc<AtomicBool>,
+pub(super) struct Cancellation {
+    is_cancelled: Arc<AtomicBool>,
 }
 
-/// Lives in the future. Its end is the end of the [`Caller`].
+/// The future holds this, so dropping the future cancels its blocking work.
 #[derive(Default)]
-pub(super) struct Call(Caller);
+pub(super) struct CancelOnDrop(Cancellation);
 
-impl Call {
-    pub(super) fn caller(&self) -> Caller {
+impl CancelOnDrop {
+    pub(super) fn cancellation(&self) -> Cancellation {
         self.0.clone()
     }
 }
 
-impl Drop for Call {
+impl Drop for CancelOnDrop {
     fn drop(&mut self) {
-        self.0.gone.store(true, Ordering::SeqCst);
+        self.0.is_cancelled.store(true, Ordering::SeqCst);
     }
 }
 
-impl Caller {
-    pub(super) fn still_waits(&self) -> Result<()> {
-        if self.gone.load(Ordering::SeqCst) {
+impl Cancellation {
+    pub(super) fn check(&self) -> Result<()> {
+        if self.is_cancelled.load(Ordering::SeqCst) {
             return Err(Error::new(ErrorKind::Io, "the write was cancelled"));
         }
         Ok(())

@@ -7,12 +7,15 @@ use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::disk::{self, OrCannot};
-use super::place::{Occupant, Place};
-use super::staged::{self, Litter};
-use super::task::Caller;
-use super::tenure::Tenure;
-use super::{access, versions};
+use super::access::{self, Access};
+use super::disk;
+use super::epoch::Epoch;
+use super::error::OrCannot;
+use super::listing::Listing;
+use super::paths::{Paths, TargetKind};
+use super::staged::{self, RemoveOnDrop};
+use super::task::Cancellation;
+use super::versions;
 use crate::id::Id;
 use crate::{Error, Result};
 
@@ -24,7 +27,7 @@ pub(super) enum Source {
     Bytes(Vec<u8>),
     Entries(BTreeMap<OsString, Source>),
     File(PathBuf, u32),
-    Directory(PathBuf, u32),
+    Directory(PathBuf),
 }
 
 impl Source {
@@ -71,22 +74,22 @@ impl Source {
     }
 
     /// The directory at `path`, resolved once in case it is itself published behind a symlink.
-    pub(super) fn of_directory(path: &Path, place: &Place) -> Result<Self> {
+    pub(super) fn of_directory(path: &Path, paths: &Paths) -> Result<Self> {
         let path = fs::canonicalize(path).or_cannot("read", path)?;
-        if place.marks().starts_with(&path) {
+        if paths.marks().starts_with(&path) {
             let cause = format!("it is inside its source, {}", path.display());
             return Err(Error::invalid(cause).hint("give the source a directory of its own"));
         }
         Self::on_disk(path)
     }
 
-    /// A symlink to a file stands for its content, since the link could change after publishing.
+    /// A symlink to a file is copied as its content, since the link could change after publishing.
     fn on_disk(path: PathBuf) -> Result<Self> {
         let metadata = fs::metadata(&path).or_cannot("read", &path)?;
         if metadata.is_file() {
             Ok(Self::File(path, metadata.mode()))
         } else if metadata.is_dir() && !path.is_symlink() {
-            Ok(Self::Directory(path, metadata.mode()))
+            Ok(Self::Directory(path))
         } else {
             Err(
                 Error::invalid(format_args!("{} cannot be copied", path.display()))
@@ -97,21 +100,35 @@ impl Source {
 }
 
 /// Replaces the target with the directory `source`, in one step.
-pub(super) fn publish(tenure: &Tenure, source: Source, caller: &Caller) -> Result<()> {
-    let place = &tenure.place;
-    let replaced = replaced_directory(place)?;
-    let entry = Litter(tenure.entry(&Id::random().to_string()));
-    Builder { place, caller }.build(source, &entry.0, replaced.as_deref(), 0)?;
-    replaced_directory(place)?;
-    versions::publish(tenure, &entry.0, caller)
+pub(super) fn publish(
+    epoch: &Epoch,
+    source: Source,
+    mode: Option<u32>,
+    cancellation: &Cancellation,
+) -> Result<()> {
+    let paths = &epoch.paths;
+    let replaced = replaced_directory(paths)?;
+    let entry = RemoveOnDrop(epoch.entry(&Id::random().to_string()));
+    let access = Access {
+        parent: &paths.parent,
+        mode,
+    };
+    Builder {
+        paths,
+        access,
+        cancellation,
+    }
+    .build(source, &entry.0, replaced.as_deref(), 0)?;
+    replaced_directory(paths)?;
+    versions::publish(epoch, &entry.0, cancellation)
 }
 
-fn replaced_directory(place: &Place) -> Result<Option<PathBuf>> {
-    let target = &place.target;
-    match place.occupant()? {
-        Occupant::Nothing => Ok(None),
-        Occupant::Version(name) => Ok(Some(place.versions().join(name))),
-        Occupant::RealDirectory => {
+fn replaced_directory(paths: &Paths) -> Result<Option<PathBuf>> {
+    let target = &paths.target;
+    match paths.target_kind()? {
+        TargetKind::Missing => Ok(None),
+        TargetKind::Version(name) => Ok(Some(paths.versions().join(name))),
+        TargetKind::RealDirectory => {
             // Another write may be replacing it right now.
             let entries = disk::if_found(disk::list(target)).or_cannot("read", target)?;
             if entries.is_none_or(|names| names.is_empty()) || target.is_symlink() {
@@ -125,23 +142,24 @@ fn replaced_directory(place: &Place) -> Result<Option<PathBuf>> {
                     ),
             )
         }
-        Occupant::File(_) => Err(
+        TargetKind::File(_) => Err(
             Error::invalid("it is a file, and the content is a directory")
                 .hint("write one file to it, or remove it first"),
         ),
-        Occupant::Link(_) => Err(staged::became_a_link()),
+        TargetKind::Link(_) => Err(staged::became_a_link()),
     }
 }
 
 struct Builder<'a> {
-    place: &'a Place,
-    caller: &'a Caller,
+    paths: &'a Paths,
+    access: Access<'a>,
+    cancellation: &'a Cancellation,
 }
 
 impl Builder<'_> {
     /// A directory stays private until all that is in it has its final access.
     fn build(&self, source: Source, path: &Path, old: Option<&Path>, depth: usize) -> Result<()> {
-        self.caller.still_waits()?;
+        self.cancellation.check()?;
         let is_directory = matches!(source, Source::Entries(_) | Source::Directory(..));
         if is_directory && depth > MAX_DEPTH {
             let cause = format!("the source is more than {MAX_DEPTH} directories deep");
@@ -161,7 +179,7 @@ impl Builder<'_> {
             }
             Source::File(from, mode) => {
                 let file = File::open(&from).or_cannot("read", &from)?;
-                staged::copy(file, &from, self.caller, |chunk| {
+                staged::copy(file, &from, self.cancellation, |chunk| {
                     self.stored(handle.write_all(chunk))
                 })?;
                 mode
@@ -172,11 +190,14 @@ impl Builder<'_> {
                     .try_for_each(|(name, child)| build_child(name, child))?;
                 0o755
             }
-            Source::Directory(from, mode) => {
-                for name in disk::list(&from).or_cannot("read", &from)? {
-                    let child = Source::on_disk(from.join(&name))?;
-                    build_child(name, child)?;
-                }
+            Source::Directory(from) => {
+                let listing = Listing::of(from)?;
+                let from = listing.source_of_mode();
+                let mode = fs::metadata(from).or_cannot("read", from)?.mode();
+                let built = listing.entries.iter().try_for_each(|(name, path)| {
+                    build_child(name.clone(), Source::on_disk(path.clone())?)
+                });
+                listing.require_unchanged().and(built)?;
                 mode
             }
         };
@@ -188,11 +209,11 @@ impl Builder<'_> {
                 old.is_file()
             }
         });
-        self.stored(access::inherit(&handle, old.zip(metadata.as_ref()), mode))?;
+        self.stored(self.access.apply(&handle, old.zip(metadata.as_ref()), mode))?;
         self.stored(handle.sync_all())
     }
 
     fn stored<T>(&self, outcome: std::io::Result<T>) -> Result<T> {
-        outcome.or_cannot("write in", &self.place.folder)
+        outcome.or_cannot("write in", &self.paths.folder)
     }
 }

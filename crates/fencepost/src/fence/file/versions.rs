@@ -8,11 +8,12 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use super::disk::{self, OrCannot};
-use super::place::{Occupant, Place};
+use super::disk;
+use super::epoch::{Epoch, TRASH, split_entry};
+use super::error::OrCannot;
+use super::paths::{Paths, TargetKind};
 use super::staged;
-use super::task::Caller;
-use super::tenure::{TRASH, Tenure, split_entry};
+use super::task::Cancellation;
 use crate::Result;
 use crate::id::Id;
 
@@ -20,54 +21,54 @@ use crate::id::Id;
 const KEPT: usize = 2;
 
 /// Makes the staged directory `content` the live version.
-pub(super) fn publish(tenure: &Tenure, content: &Path, caller: &Caller) -> Result<()> {
-    let place = &tenure.place;
-    let versions = place.versions();
+pub(super) fn publish(epoch: &Epoch, content: &Path, cancellation: &Cancellation) -> Result<()> {
+    let paths = &epoch.paths;
+    let versions = paths.versions();
     let names = disk::list(&versions).or_cannot("read", &versions)?;
     let newest = names.iter().filter_map(|name| serial(name.to_str()?)).max();
     let name = format!("{}.{}", newest.unwrap_or(0).saturating_add(1), Id::random());
 
-    let link = tenure.entry(&name);
-    symlink(place.link_to(OsStr::new(&name)), &link).or_cannot("write in", &place.folder)?;
+    let link = epoch.entry(&name);
+    symlink(paths.link_to(OsStr::new(&name)), &link).or_cannot("write in", &paths.folder)?;
     let published = fs::rename(content, versions.join(&name))
         .or_cannot("write in", &versions)
         .and_then(|()| disk::sync_directory(&versions))
-        .and_then(|()| make_way(tenure, caller))
-        .and_then(|()| staged::publish(tenure, &link, caller));
+        .and_then(|()| remove_empty_target(epoch, cancellation))
+        .and_then(|()| staged::publish(epoch, &link, cancellation));
     if published.is_ok() {
-        prune(tenure);
+        prune(epoch);
     } else if fs::remove_file(&link).is_ok() {
-        discard(place, &name);
+        discard(paths, &name);
     }
     published
 }
 
 /// A rename cannot put a symlink over a directory. Removing one only works while it is empty.
-fn make_way(tenure: &Tenure, caller: &Caller) -> Result<()> {
-    let target = &tenure.place.target;
+fn remove_empty_target(epoch: &Epoch, cancellation: &Cancellation) -> Result<()> {
+    let target = &epoch.paths.target;
     let in_the_way =
         || disk::inspect(target).is_ok_and(|found| found.is_some_and(|it| it.is_dir()));
-    if !in_the_way() || !tenure.is_current()? {
+    if !in_the_way() || !epoch.is_current()? {
         return Ok(());
     }
-    caller.still_waits()?;
+    cancellation.check()?;
     match fs::remove_dir(target) {
         Err(error) if in_the_way() => Err(error).or_cannot("replace", target),
         _ => Ok(()),
     }
 }
 
-/// Reads in the order in which a version advances: present, staged, live. What that finds dead
-/// stays dead, however long this process is paused before it deletes.
-fn prune(tenure: &Tenure) {
-    let place = &tenure.place;
-    let Ok(present) = disk::list(&place.versions()) else {
+/// Deletes old versions. A version is first present, then staged, then live, and this reads in the
+/// same order. So one that looks unused can never go live, however long this process is paused.
+fn prune(epoch: &Epoch) {
+    let paths = &epoch.paths;
+    let Ok(present) = disk::list(&paths.versions()) else {
         return;
     };
-    let Ok(staged) = disk::list(&tenure.directory) else {
+    let Ok(staged) = disk::list(&epoch.directory) else {
         return;
     };
-    let Ok(Occupant::Version(live)) = place.occupant() else {
+    let Ok(TargetKind::Version(live)) = paths.target_kind() else {
         return;
     };
 
@@ -79,7 +80,7 @@ fn prune(tenure: &Tenure) {
     let mut dead = Vec::new();
     for name in &present {
         if let Some((TRASH, _)) = split_entry(name) {
-            disk::discard(&place.versions().join(name));
+            disk::discard(&paths.versions().join(name));
         } else if let Some(text) = name.to_str()
             && let Some(serial) = serial(text)
             && *name != live
@@ -90,14 +91,14 @@ fn prune(tenure: &Tenure) {
     }
     dead.sort_unstable();
     for (_, name) in dead.iter().rev().skip(KEPT) {
-        discard(place, name);
+        discard(paths, name);
     }
 }
 
 /// Renames first, so that a reader going by path finds all of a version or none of it.
-pub(super) fn discard(place: &Place, name: &str) {
-    let trash = place.versions().join(format!("{TRASH}+{name}"));
-    if serial(name).is_some() && fs::rename(place.versions().join(name), &trash).is_ok() {
+pub(super) fn discard(paths: &Paths, name: &str) {
+    let trash = paths.versions().join(format!("{TRASH}+{name}"));
+    if serial(name).is_some() && fs::rename(paths.versions().join(name), &trash).is_ok() {
         disk::discard(&trash);
     }
 }

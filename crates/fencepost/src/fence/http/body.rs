@@ -16,11 +16,11 @@ use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, sleep, timeout};
 use tower::BoxError;
 
-use super::flight::{CutOff, Flight};
+use super::in_flight::{CutOff, InFlight};
 use crate::{Error, ErrorKind};
 
 /// So that the answer to a request that ends just after the bound still reaches its client.
-const LAST_WORD: Duration = Duration::from_millis(500);
+const DELIVERY_GRACE: Duration = Duration::from_millis(500);
 /// How much of the response to a request that only reads is read with no one to take it.
 const MAX_DISCARDED_BYTES: u64 = 16 << 20;
 /// And for how long.
@@ -81,11 +81,11 @@ impl FencedBody {
         Self::new(Full::new(bytes.into()))
     }
 
-    pub(super) fn upload(self, flight: Flight) -> Self {
+    pub(super) fn upload(self, in_flight: InFlight) -> Self {
         Self::new(Upload {
             body: self,
-            cut_off: flight.cut_off().passes().boxed(),
-            flight,
+            cut_off: in_flight.cut_off().passes().boxed(),
+            in_flight,
             state: Progress::Flowing,
         })
     }
@@ -93,7 +93,7 @@ impl FencedBody {
     /// The body for the client, and the work of filling it, which ends when the response has.
     pub(super) fn download(
         self,
-        flight: Flight,
+        in_flight: InFlight,
         only_reads: bool,
     ) -> (Self, impl Future<Output = ()>) {
         let (sender, frames) = mpsc::channel(1);
@@ -111,7 +111,7 @@ impl FencedBody {
             is_cut_off: Some(client.is_cut_off.subscribe()),
             ..Self::new(download)
         };
-        (body, relay(self, client, flight, only_reads))
+        (body, relay(self, client, in_flight, only_reads))
     }
 }
 
@@ -145,11 +145,11 @@ fn failed(kind: ErrorKind, cause: &str) -> Polled {
 struct Upload {
     body: FencedBody,
     cut_off: BoxFuture<'static, ()>,
-    flight: Flight,
+    in_flight: InFlight,
     state: Progress,
 }
 
-/// It is remembered, since a body that has failed may go on to report a normal end.
+/// The state is kept, since a body that has failed may go on to report a normal end.
 #[derive(Clone, Copy, PartialEq)]
 enum Progress {
     Flowing,
@@ -165,7 +165,7 @@ impl Body for Upload {
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
         if self.state == Progress::Flowing
             && !self.body.is_end_stream()
-            && (self.flight.cut_off().has_passed() || self.cut_off.poll_unpin(cx).is_ready())
+            && (self.in_flight.cut_off().has_passed() || self.cut_off.poll_unpin(cx).is_ready())
         {
             self.state = Progress::CutOff;
         }
@@ -208,7 +208,7 @@ struct Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        // A server drops a body that it needs no more of, as for HEAD. That is no cut.
+        // A server drops a body that it needs no more of, as for HEAD. That is not a cut-off.
         if !self.is_served && !self.frames.is_closed() {
             self.is_cut_off.send_replace(true);
         }
@@ -254,11 +254,11 @@ fn bytes_in(frame: &Frame<Bytes>) -> usize {
     frame.data_ref().map_or(0, Bytes::len)
 }
 
-/// A response that is still being made shows that the service is still at work. So unless the
-/// request only reads, it is only the client that is cut off, and all the rest is read for it.
-async fn relay(mut body: FencedBody, client: Client, flight: Flight, only_reads: bool) {
+/// Passes the response to the client. The service is at work until its response ends, so if the
+/// request may write, the rest is read and discarded even after the client has been cut off.
+async fn relay(mut body: FencedBody, client: Client, in_flight: InFlight, only_reads: bool) {
     let to_the_end = async {
-        if pass_on(&mut body, client, flight.cut_off()).await {
+        if pass_on(&mut body, client, in_flight.cut_off()).await {
             return;
         }
         if only_reads {
@@ -269,18 +269,18 @@ async fn relay(mut body: FencedBody, client: Client, flight: Flight, only_reads:
     };
     tokio::select! {
         () = to_the_end => {}
-        _ = join(flight.cut_off().passes(), sleep(LAST_WORD)), if only_reads => {}
+        _ = join(in_flight.cut_off().passes(), sleep(DELIVERY_GRACE)), if only_reads => {}
     }
     // In this order: the service's own clean-up is part of the request.
     drop(body);
-    drop(flight);
+    drop(in_flight);
 }
 
 /// Returns false if the client stopped taking the response before its end.
 async fn pass_on(body: &mut FencedBody, mut client: Client, cut_off: CutOff) -> bool {
     // After the bound, only the time spent waiting for the client counts against it.
-    let mut patience = LAST_WORD;
-    while !patience.is_zero() {
+    let mut allowance = DELIVERY_GRACE;
+    while !allowance.is_zero() {
         let frame = tokio::select! {
             frame = body.frame() => frame,
             () = client.frames.closed() => return false,
@@ -289,14 +289,14 @@ async fn pass_on(body: &mut FencedBody, mut client: Client, cut_off: CutOff) -> 
         let is_taken = tokio::select! {
             biased;
             sent = client.frames.send(frame) => sent.is_ok(),
-            _ = join(cut_off.clone().passes(), sleep(patience)) => false,
+            _ = join(cut_off.clone().passes(), sleep(allowance)) => false,
         };
         if is_last || !is_taken {
             client.is_served |= is_taken;
             return is_last;
         }
         if cut_off.has_passed() {
-            patience = patience.saturating_sub(offered.elapsed());
+            allowance = allowance.saturating_sub(offered.elapsed());
         }
     }
     false

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tokio::time::timeout;
 
-use super::problem::Problem;
+use super::error::Problem;
 use crate::id::Id;
 use crate::name::Name;
 use crate::{Error, ErrorKind, Issuer, Mode, Result, Sequencer};
@@ -29,20 +29,21 @@ pub(super) async fn confirm_grant(check: &Check, sequencer: &Sequencer) -> Resul
     }
 }
 
-/// A store refuses another issuer's sequencer, held or not, so a made-up one tells whose it is.
+/// Checks that `issuer` is the store's. A store refuses any sequencer of another issuer, held or
+/// not, so a made-up one is enough.
 pub(super) async fn confirm_issuer(
     check: &Check,
     name: &Name,
     issuer: Issuer,
 ) -> Result<(), Problem> {
-    let made_up = Sequencer {
+    let probe = Sequencer {
         name: name.clone(),
         mode: Mode::Exclusive,
         token: "1".parse().expect("1 is a token"),
         issuer,
         grant: Id::random(),
     };
-    match ask(check, made_up).await {
+    match ask(check, probe).await {
         Ok(_) => Ok(()),
         Err(error) if error.kind() == ErrorKind::Refused => {
             let cause = format!("issuer {issuer} is not the store that this fence checks with");

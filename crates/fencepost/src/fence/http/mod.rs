@@ -3,15 +3,16 @@
 //! A service cannot make the check and its own write one step. So the fence keeps holders apart in
 //! time instead: it lets a grant's requests in only once those of all older grants have ended.
 
+mod admission;
 mod body;
 mod check;
-mod door;
-mod flight;
-mod problem;
+mod error;
+mod in_flight;
 mod routes;
 mod scratch;
 mod service;
 mod state;
+mod tracker;
 
 use std::fmt;
 use std::path::Path;
@@ -21,12 +22,13 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tower::Layer;
 
+use self::admission::{Admission, Settings};
 pub use self::body::FencedBody;
-use self::door::{Door, Settings};
 use self::scratch::Scratches;
 pub use self::service::FencedService;
 use self::state::StateFile;
 use super::Mark;
+use super::file::blocking;
 use crate::name::Name;
 use crate::{Error, Result, Sequencer, telemetry};
 
@@ -60,7 +62,7 @@ const MAX_BOUND: Duration = Duration::from_secs(3600);
 /// ```
 #[derive(Clone)]
 pub struct HttpFence {
-    door: Arc<Door>,
+    admission: Arc<Admission>,
     settings: Settings,
     scratches: Arc<Scratches>,
 }
@@ -77,13 +79,13 @@ impl HttpFence {
     /// If dropped, the file may still be created. Opening it again is harmless.
     pub async fn open(lock: &str, state: impl AsRef<Path>) -> Result<Self> {
         let (name, path) = (Name::new(lock)?, state.as_ref().to_owned());
-        telemetry::http_fence_opened(&problem::REFUSALS);
-        let door = state::blocking(move || {
+        telemetry::http_fence_opened(&error::REFUSALS);
+        let admission = blocking(move || {
             let (file, saved) = StateFile::open(&path, &name)?;
-            Ok(Door::new(name, Some(file), saved))
+            Ok(Admission::new(name, Some(file), saved))
         });
         Ok(Self {
-            door: Arc::new(door.await?),
+            admission: Arc::new(admission.await?),
             settings: Settings {
                 bound: DEFAULT_BOUND,
                 check: None,
@@ -109,7 +111,7 @@ impl HttpFence {
 
     /// Asks a store whether a grant is still held before the mark moves to it, so that a made-up
     /// token cannot shut out all real ones. `check` passes the question on to
-    /// [`Store::is_held`](crate::Store::is_held), whose errors are the only ones that it can return.
+    /// [`Store::is_held`](fencepost_core::Store::is_held), whose errors are the only ones that it can return.
     ///
     /// `false` and [`Refused`](crate::ErrorKind::Refused) give status 412. Any other error, or no
     /// answer within 3 s, gives 503. The holder that is already the mark is never checked.
@@ -136,13 +138,13 @@ impl HttpFence {
 
     /// The mark, or `None` if no grant has ever entered.
     pub fn mark(&self) -> Option<Mark> {
-        self.door.mark()
+        self.admission.mark()
     }
 
     /// For a health check. It fails, saying why, while the fence holds newer grants back: during
     /// the wait after a restart, behind a request that has outlasted the bound, and once closed.
     pub fn check_ready(&self) -> Result<()> {
-        self.door.check_ready(self.settings.bound)
+        self.admission.check_ready(self.settings.bound)
     }
 
     /// Answers all further requests with 503, and waits for those under way as an entry does.
@@ -153,7 +155,7 @@ impl HttpFence {
     ///
     /// If dropped, the fence stays closed.
     pub async fn close(&self) -> Result<()> {
-        self.door.close(self.settings.bound).await
+        self.admission.close(self.settings.bound).await
     }
 }
 
@@ -168,7 +170,7 @@ impl<S> Layer<S> for HttpFence {
 impl fmt::Debug for HttpFence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("HttpFence")
-            .field("lock", &self.door.name().as_str())
+            .field("lock", &self.admission.name().as_str())
             .field("bound", &self.settings.bound)
             .finish_non_exhaustive()
     }

@@ -12,9 +12,9 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use super::HttpFence;
+use super::admission::{Admission, Settings};
 use super::body::FencedBody;
-use super::door::{Door, Settings};
-use super::problem::{Problem, success};
+use super::error::{Problem, success};
 use super::service::sequencer_in;
 use crate::id::Id;
 use crate::name::Name;
@@ -42,17 +42,17 @@ pub(super) fn is_own(path: &str) -> bool {
 
 pub(super) async fn answer(fence: &HttpFence, request: Request<FencedBody>) -> Answer {
     let HttpFence {
-        door,
+        admission,
         settings,
         scratches,
     } = fence;
     let (method, uri) = (request.method().clone(), request.uri().clone());
     let segments: Vec<&str> = uri.path().split('/').skip(2).collect();
     match (segments.as_slice(), method) {
-        (["mark"], Method::GET | Method::HEAD) => Ok(show(door, settings)),
+        (["mark"], Method::GET | Method::HEAD) => Ok(show(admission, settings)),
         (["mark"], _) => Err(Problem::wrong_method("GET, HEAD")),
-        (["enter"], Method::POST) => enter(door, settings, request).await,
-        (["reset"], Method::POST) => reset(door, settings, request).await,
+        (["enter"], Method::POST) => enter(admission, settings, request).await,
+        (["reset"], Method::POST) => reset(admission, settings, request).await,
         (["enter" | "reset"], _) => Err(Problem::wrong_method("POST")),
         (["drill", name, rest @ ..], _) => scratches.answer(name, rest, settings, request).await,
         _ => Err(Problem::not_found(
@@ -61,31 +61,35 @@ pub(super) async fn answer(fence: &HttpFence, request: Request<FencedBody>) -> A
     }
 }
 
-fn show(door: &Door, settings: &Settings) -> Response<FencedBody> {
-    let mark = door.mark();
+fn show(admission: &Admission, settings: &Settings) -> Response<FencedBody> {
+    let mark = admission.mark();
     success(&json!({
         "fencepost": PROTOCOL,
-        "lock": door.name().as_str(),
+        "lock": admission.name().as_str(),
         "issuer": mark.as_ref().map(|mark| mark.issuer.to_string()),
         // A string, since many readers of JSON round numbers past 2^53.
         "token": mark.and_then(|mark| mark.token()).map(|token| token.to_string()),
-        "bound_ms": door.longest_wait(settings.bound).as_millis(),
+        "bound_ms": admission.longest_wait(settings.bound).as_millis(),
         "checks": settings.check.is_some(),
     }))
 }
 
 pub(super) async fn enter(
-    door: &Arc<Door>,
+    admission: &Arc<Admission>,
     settings: &Settings,
     request: Request<FencedBody>,
 ) -> Answer {
-    let sequencer = sequencer_in(door, request.headers())?;
-    let entered = door.enter(&sequencer, settings).await;
-    entered.inspect_err(|problem| door.report(Some(&sequencer), problem))?;
-    Ok(show(door, settings))
+    let sequencer = sequencer_in(admission, request.headers())?;
+    let entered = admission.enter(&sequencer, settings).await;
+    entered.inspect_err(|problem| admission.report(Some(&sequencer), problem))?;
+    Ok(show(admission, settings))
 }
 
-async fn reset(door: &Arc<Door>, settings: &Settings, request: Request<FencedBody>) -> Answer {
+async fn reset(
+    admission: &Arc<Admission>,
+    settings: &Settings,
+    request: Request<FencedBody>,
+) -> Answer {
     let malformed = || {
         let form = r#"send {"issuer": "32 HEX DIGITS"} as application/json"#;
         Problem::malformed(Error::invalid("malformed reset").hint(form))
@@ -104,12 +108,12 @@ async fn reset(door: &Arc<Door>, settings: &Settings, request: Request<FencedBod
     let issuer = Id::parse(&issuer).map(Issuer).ok_or_else(malformed)?;
     if let Some(lock) = lock {
         let given = Name::new(&lock).map_err(Problem::malformed)?;
-        if given != *door.name() {
-            return Err(door.other_lock(&given));
+        if given != *admission.name() {
+            return Err(admission.other_lock(&given));
         }
     }
-    door.reset(issuer, settings).await?;
-    Ok(show(door, settings))
+    admission.reset(issuer, settings).await?;
+    Ok(show(admission, settings))
 }
 
 pub(super) async fn read_small(body: FencedBody) -> Result<Bytes, Problem> {

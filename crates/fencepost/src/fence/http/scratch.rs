@@ -10,9 +10,9 @@ use http::{Method, Request};
 use serde_json::json;
 use tokio::time::Instant;
 
+use super::admission::{Admission, Settings};
 use super::body::FencedBody;
-use super::door::{Door, Settings};
-use super::problem::{Problem, success};
+use super::error::{Problem, success};
 use super::routes::{Answer, enter, read_small};
 use super::service::pass;
 use super::state::Saved;
@@ -27,7 +27,7 @@ const MAX_IDLE: Duration = Duration::from_secs(600);
 pub(super) struct Scratches(Mutex<HashMap<String, Arc<Scratch>>>);
 
 struct Scratch {
-    door: Arc<Door>,
+    admission: Arc<Admission>,
     text: Mutex<String>,
     last_used: Mutex<Instant>,
 }
@@ -51,12 +51,17 @@ impl Scratches {
                 locked(&self.0).remove(name);
                 Ok(success(&json!({})))
             }
-            (["enter"], Method::POST) => enter(&self.find(name)?.door, settings, request).await,
+            (["enter"], Method::POST) => {
+                enter(&self.find(name)?.admission, settings, request).await
+            }
             (["unfenced"], Method::PUT) => self.find(name)?.store(request).await,
             (["fenced"], Method::PUT) => {
                 let scratch = self.find(name)?;
-                let door = scratch.door.clone();
-                pass(&door, settings, request, |request| scratch.store(request)).await?
+                let admission = scratch.admission.clone();
+                pass(&admission, settings, request, |request| {
+                    scratch.store(request)
+                })
+                .await?
             }
             _ => Err(Problem::not_found("a drill has no such request")),
         }
@@ -72,7 +77,7 @@ impl Scratches {
         }
         scratches.entry(name.to_owned()).or_insert_with(|| {
             Arc::new(Scratch {
-                door: Arc::new(Door::new(lock, None, Saved::default())),
+                admission: Arc::new(Admission::new(lock, None, Saved::default())),
                 text: Mutex::default(),
                 last_used: Mutex::new(Instant::now()),
             })

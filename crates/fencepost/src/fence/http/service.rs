@@ -1,4 +1,4 @@
-//! The way of one request through the fence.
+//! The tower service, which takes one request through the fence.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -10,9 +10,9 @@ use http_body::Body;
 use tokio::sync::oneshot;
 use tower::{BoxError, Service, ServiceExt};
 
+use super::admission::{Admission, Settings};
 use super::body::FencedBody;
-use super::door::{Door, Settings};
-use super::problem::Problem;
+use super::error::Problem;
 use super::{HttpFence, routes};
 use crate::{Error, Sequencer, telemetry};
 
@@ -56,7 +56,7 @@ where
     type Error = S::Error;
     type Future = BoxFuture<'static, Result<Self::Response, S::Error>>;
 
-    // Readiness taken now would be held through the wait for older holders, who may need it.
+    // Polling the inner service now would reserve capacity that an older holder may need to finish.
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         Poll::Ready(Ok(()))
     }
@@ -74,7 +74,7 @@ where
                 let response = inner.oneshot(request);
                 async { Ok(response.await?.map(FencedBody::new)) }
             };
-            let passed = pass(&fence.door, &fence.settings, request, serve).await;
+            let passed = pass(&fence.admission, &fence.settings, request, serve).await;
             passed.unwrap_or_else(|problem| Ok(problem.into_response()))
         })
     }
@@ -82,7 +82,7 @@ where
 
 /// Gives `request` to `serve` if and when the fence lets it in.
 pub(super) async fn pass<F, E>(
-    door: &Arc<Door>,
+    admission: &Arc<Admission>,
     settings: &Settings,
     request: Request<FencedBody>,
     serve: impl FnOnce(Request<FencedBody>) -> F,
@@ -91,30 +91,33 @@ where
     F: Future<Output = Result<Response<FencedBody>, E>> + Send + 'static,
     E: Send + 'static,
 {
-    let sequencer = sequencer_in(door, request.headers())?;
+    let sequencer = sequencer_in(admission, request.headers())?;
     // Without the query, which may hold a secret: other clients get to see this.
     let label = format!("{} {}", request.method(), request.uri().path());
     let label = label.chars().take(MAX_LABEL_CHARS).collect();
-    let flight = door.admit(&sequencer, settings, label).await;
-    let flight = flight.inspect_err(|problem| door.report(Some(&sequencer), problem))?;
+    let in_flight = admission.admit(&sequencer, settings, label).await;
+    let in_flight = in_flight.inspect_err(|problem| admission.report(Some(&sequencer), problem))?;
 
     let only_reads = request.method().is_safe();
-    let response = serve(request.map(|body| body.upload(flight.clone())));
+    let response = serve(request.map(|body| body.upload(in_flight.clone())));
     let (client, answer) = oneshot::channel();
     tokio::spawn(async move {
         let (head, body) = match response.await {
             Ok(response) => response.into_parts(),
             Err(error) => return drop(client.send(Err(error))),
         };
-        let (body, relay) = body.download(flight, only_reads);
+        let (body, relay) = body.download(in_flight, only_reads);
         drop(client.send(Ok(Response::from_parts(head, body))));
         relay.await;
     });
     answer.await.map_err(|_| Problem::unanswered())
 }
 
-pub(super) fn sequencer_in(door: &Door, headers: &HeaderMap) -> Result<Sequencer, Problem> {
-    read_header(headers).inspect_err(|problem| door.report(None, problem))
+pub(super) fn sequencer_in(
+    admission: &Admission,
+    headers: &HeaderMap,
+) -> Result<Sequencer, Problem> {
+    read_header(headers).inspect_err(|problem| admission.report(None, problem))
 }
 
 fn read_header(headers: &HeaderMap) -> Result<Sequencer, Problem> {

@@ -3,7 +3,6 @@
 //! It is replaced by a rename, so the lock that keeps a second process out is on a file beside it.
 //! That file also records that the first one has existed: a mark that has vanished is an error.
 
-use std::fmt::Display;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
@@ -13,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::MAX_BOUND;
 use crate::fence::Mark;
+use crate::fence::file::{OrCannot, give_to_owner_of};
 use crate::id::Id;
 use crate::name::Name;
 use crate::{Error, ErrorKind, Issuer, Result};
@@ -21,9 +21,9 @@ const FORMAT: u32 = 1;
 const NAME_IN_A_DIRECTORY: &str = "fence.json";
 const MAX_BYTES: u64 = 4096;
 const NOTE: &[u8] = b"The state beside this file has existed.\n";
-/// A process that was killed a moment ago may not have let go yet.
-const CLAIM_TRIES: u32 = 40;
-const CLAIM_PAUSE: Duration = Duration::from_millis(25);
+/// A process that was killed a moment ago may still hold the lock file.
+const LOCK_ATTEMPTS: u32 = 40;
+const LOCK_RETRY_DELAY: Duration = Duration::from_millis(25);
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Saved {
@@ -47,19 +47,24 @@ struct Record {
 
 pub(super) struct StateFile {
     path: PathBuf,
-    claim: File,
+    lock_file: File,
 }
 
 impl StateFile {
     pub(super) fn open(given: &Path, name: &Name) -> Result<(Self, Saved)> {
-        let path = resolve(given).map_err(|cause| cannot("use the state", given, cause))?;
+        let path = resolve(given).or_cannot("use the state", given)?;
         refuse_unrelated(&path)?;
         let file = Self {
-            claim: claim(&path)?,
+            lock_file: lock_file(&path)?,
             path,
         };
-        let claim_failed = |cause| cannot("use", &beside(&file.path, "lock"), cause);
-        let has_existed = file.claim.metadata().map_err(claim_failed)?.len() > 0;
+        let lock_path = beside(&file.path, "lock");
+        let has_existed = file
+            .lock_file
+            .metadata()
+            .or_cannot("use", &lock_path)?
+            .len()
+            > 0;
         let saved = match read(&file.path)? {
             Some(bytes) => decode(&bytes, name, &file.path)?,
             None if has_existed => return Err(damaged(&file.path, "it has vanished")),
@@ -68,10 +73,10 @@ impl StateFile {
         // This finds a read-only disk now, and syncs a rename that a crash may have left unsynced.
         file.save(name, &saved)?;
         if !has_existed {
-            let noted = (&file.claim).write_all(NOTE);
+            let noted = (&file.lock_file).write_all(NOTE);
             noted
-                .and_then(|()| file.claim.sync_all())
-                .map_err(claim_failed)?;
+                .and_then(|()| file.lock_file.sync_all())
+                .or_cannot("use", &lock_path)?;
         }
         Ok((file, saved))
     }
@@ -81,20 +86,20 @@ impl StateFile {
         let replace = || {
             // A crash may have left one.
             drop(fs::remove_file(&draft));
-            let mut file = File::create_new(&draft)?;
+            let mut file = create_new(&draft)?;
             file.write_all(&encode(name, saved)?)?;
             file.sync_all()?;
             fs::rename(&draft, &self.path)?;
             File::open(self.path.parent().unwrap_or(&self.path))?.sync_all()
         };
-        replace().map_err(|cause| cannot("write", &self.path, cause))
+        replace().or_cannot("write", &self.path)
     }
 }
 
 impl Drop for StateFile {
     // Closing is not enough while a child between fork and exec shares the descriptor.
     fn drop(&mut self) {
-        drop(self.claim.unlock());
+        drop(self.lock_file.unlock());
     }
 }
 
@@ -116,12 +121,12 @@ fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     match File::open(path).and_then(|open| open.take(MAX_BYTES).read_to_end(&mut bytes)) {
         Ok(_) => Ok(Some(bytes)),
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(cause) => Err(cannot("read", path, cause)),
+        Err(cause) => Err(cause).or_cannot("read", path),
     }
 }
 
-/// Only the note beside it tells a damaged state from a file that never was one. Such a file gets
-/// no lock beside it, and no one is advised to delete it.
+/// Refuses a path that holds someone else's file, before a lock file is created beside it or an
+/// error advises deleting it. Only the note in the lock file tells that from a damaged state.
 fn refuse_unrelated(state: &Path) -> Result<()> {
     let lock = beside(state, "lock");
     let note = read(&lock)?.unwrap_or_default();
@@ -147,15 +152,24 @@ fn beside(path: &Path, suffix: &str) -> PathBuf {
     name.into()
 }
 
-fn claim(state: &Path) -> Result<File> {
+fn create_new(path: &Path) -> io::Result<File> {
+    let file = File::options().append(true).create_new(true).open(path)?;
+    give_to_owner_of(path.parent().unwrap_or(path), &file);
+    Ok(file)
+}
+
+fn lock_file(state: &Path) -> Result<File> {
     let path = beside(state, "lock");
-    let opened = File::options().append(true).create(true).open(&path);
-    let file = opened.map_err(|cause| cannot("open", &path, cause))?;
-    for _ in 0..CLAIM_TRIES {
+    let opened = create_new(&path).or_else(|error| match error.kind() {
+        io::ErrorKind::AlreadyExists => File::options().append(true).open(&path),
+        _ => Err(error),
+    });
+    let file = opened.or_cannot("open", &path)?;
+    for _ in 0..LOCK_ATTEMPTS {
         match file.try_lock() {
             Ok(()) => return Ok(file),
-            Err(TryLockError::WouldBlock) => std::thread::sleep(CLAIM_PAUSE),
-            Err(TryLockError::Error(cause)) => return Err(cannot("lock", &path, cause)),
+            Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_RETRY_DELAY),
+            Err(TryLockError::Error(cause)) => return Err(cause).or_cannot("lock", &path),
         }
     }
     let cause = format!("another fence is using the state {}", state.display());
@@ -244,20 +258,6 @@ fn damaged(path: &Path, fault: &str) -> Error {
         "to start with no mark, stop all holders, then delete it and {}",
         lock.display()
     ))
-}
-
-fn cannot(verb: &str, path: &Path, cause: impl Display) -> Error {
-    Error::new(
-        ErrorKind::Io,
-        format!("cannot {verb} {}: {cause}", path.display()),
-    )
-}
-
-pub(super) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let outcome = tokio::task::spawn_blocking(work).await;
-    outcome.unwrap_or_else(|cause| Err(Error::new(ErrorKind::Io, cause)))
 }
 
 #[cfg(test)]

@@ -1,24 +1,25 @@
 //! The fence for Postgres tables. The rule runs in the database, as the SQL in `sql/`.
 
-mod errors;
-mod link;
+mod connection;
+mod encoding;
+mod error;
+mod target;
 
 use std::fmt;
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use tokio::time::timeout;
 use tokio_postgres::{Client, SimpleQueryRow, Transaction};
 
-use self::link::{CALL_LIMIT, Effect, Link};
+use self::connection::{CALL_LIMIT, Database, Effect};
+use self::encoding::{SELECT_MARKS, read_mark, send_store_name, sql_name, sql_text};
+use self::error::is_refusal;
+pub(super) use self::target::open;
 use super::Mark;
-use crate::id::Id;
-use crate::name::Name;
-use crate::{Error, ErrorKind, Issuer, Result, Sequencer, telemetry};
+use crate::{Error, Issuer, Result, Sequencer, telemetry};
 
 /// Goes before each call, so that a fence of a newer format is refused.
-const REQUIRE_VERSION: &str = "SELECT fencepost._require_version(1);";
+const REQUIRE_VERSION: &str = "SELECT fencepost._require_version(2);";
 
 /// The fence in one Postgres database. It keeps one mark for each lock.
 ///
@@ -41,7 +42,7 @@ const REQUIRE_VERSION: &str = "SELECT fencepost._require_version(1);";
 /// ```
 #[derive(Clone)]
 pub struct PostgresFence {
-    link: Arc<Link>,
+    database: Arc<Database>,
 }
 
 impl PostgresFence {
@@ -49,41 +50,61 @@ impl PostgresFence {
     ///
     /// It is one statement, so it is atomic inside a transaction or outside one.
     pub const SQL: &str = concat!(
-        "-- Fencepost's fence for Postgres. Running this again changes nothing.\n",
-        "DO $install$ BEGIN\n\n",
+        include_str!("sql/begin.sql"),
+        "\n",
         include_str!("sql/schema.sql"),
         "\n",
+        include_str!("sql/sequencer.sql"),
+        "\n",
         include_str!("sql/rule.sql"),
+        "\n",
+        include_str!("sql/issuers.sql"),
         "\n",
         include_str!("sql/present.sql"),
         "\n",
         include_str!("sql/enter.sql"),
         "\n",
+        include_str!("sql/reset.sql"),
+        "\n",
         include_str!("sql/triggers.sql"),
+        "\n",
+        include_str!("sql/template.sql"),
         "\n",
         include_str!("sql/guard.sql"),
         "\n",
-        include_str!("sql/rights.sql"),
-        "\nEND $install$;\n",
+        include_str!("sql/finish.sql"),
+        "\n",
+        include_str!("sql/event_trigger.sql"),
+        "\n",
+        "END $install$;\n",
     );
 
     /// Connects to the database at `url`, read as libpq reads it. Nothing is installed.
+    ///
+    /// A server that is restarting or failing over is tried again, here and in later calls.
     ///
     /// # Cancel safety
     ///
     /// Dropping the future leaves nothing behind.
     pub async fn connect(url: &str) -> Result<Self> {
-        let link = Arc::new(Link::open(url).await?);
-        Ok(Self { link })
+        let database = Arc::new(Database::open(url).await?);
+        Ok(Self { database })
     }
 
-    /// Creates the schema `fencepost`, unless it is there. Needs `CREATE` on the database.
+    /// Creates the schema `fencepost`, which needs `CREATE` on the database, or upgrades it.
+    ///
+    /// Only the role that installed a fence, or a superuser, upgrades it. For other roles this does
+    /// nothing, and [`warnings`](Self::warnings) names the old format. A superuser also gets an
+    /// event trigger, which guards partitions and child tables as they are added.
     ///
     /// # Cancel safety
     ///
     /// The fence is installed whole or not at all.
     pub async fn install(&self) -> Result<()> {
-        self.link.run(Self::SQL, Effect::Repeatable).await.map(drop)
+        self.database
+            .run(Self::SQL, Effect::Repeatable)
+            .await
+            .map(drop)
     }
 
     /// Makes `table` refuse writes, unless the mark of the row's lock is presented. Installs the
@@ -104,10 +125,10 @@ impl PostgresFence {
     /// The table is guarded whole or not at all.
     pub async fn guard(&self, table: &str, lock_template: &str) -> Result<()> {
         let (table, template) = (sql_text(table)?, sql_text(lock_template)?);
-        let install = Self::SQL;
-        let sql =
-            format!("{install} SELECT fencepost.guard(fencepost._table({table}), {template})");
-        self.link.run(&sql, Effect::Repeatable).await.map(drop)
+        let (install, schema) = (Self::SQL, self.use_schema_of_url()?);
+        let guard = format!("SELECT fencepost.guard(fencepost._table({table}), {template})");
+        let sql = format!("{install} {schema} {guard}");
+        self.database.run(&sql, Effect::Repeatable).await.map(drop)
     }
 
     /// Undoes [`guard`](Self::guard), if `table` is guarded. The marks stay.
@@ -116,8 +137,8 @@ impl PostgresFence {
     ///
     /// The table is unguarded whole or not at all.
     pub async fn unguard(&self, table: &str) -> Result<()> {
-        let table = sql_text(table)?;
-        let sql = format!("SELECT fencepost.unguard(fencepost._table({table}))");
+        let (table, schema) = (sql_text(table)?, self.use_schema_of_url()?);
+        let sql = format!("{schema} SELECT fencepost.unguard(fencepost._table({table}))");
         self.call(&sql, Effect::Repeatable).await.map(drop)
     }
 
@@ -127,16 +148,26 @@ impl PostgresFence {
     ///
     /// This only reads.
     pub async fn marks(&self) -> Result<Vec<Mark>> {
-        let sql = "SELECT pg_catalog.encode(name, 'base64'), issuer, token, grant_id, \
-            fencepost._text(name) FROM fencepost._marks ORDER BY name";
+        let rows = self.call(SELECT_MARKS, Effect::Reads).await?;
+        rows.iter().map(read_mark).collect()
+    }
+
+    /// What weakens the fence in this database, each with the command that fixes it: an old format,
+    /// or a partition or child table that a guard does not cover. It is empty if all is well.
+    ///
+    /// # Cancel safety
+    ///
+    /// This only reads.
+    pub async fn warnings(&self) -> Result<Vec<String>> {
+        let sql = include_str!("sql/warnings.sql");
         let rows = self.call(sql, Effect::Reads).await?;
-        rows.iter()
-            .map(|row| read_mark(row).ok_or_else(|| damaged(row)))
-            .collect()
+        let texts = rows.iter().filter_map(|row| row.try_get(0).ok().flatten());
+        Ok(texts.map(fencepost_core::printable).collect())
     }
 
     /// Hands `lock`, or with `None` every lock, to `issuer`, with a mark that matches no grant.
-    /// The guarded tables that such a lock could write go with it.
+    /// The guarded tables that such a lock could write go with it. With `None`, so do all lock
+    /// names that have no mark yet.
     ///
     /// Any token of that issuer can then enter, so stop older holders first. This waits 3 s for
     /// transactions that hold a mark, and then fails, naming them. Only the role that installed
@@ -147,7 +178,8 @@ impl PostgresFence {
     /// The reset happens whole or not at all.
     pub async fn reset(&self, issuer: Issuer, lock: Option<&str>) -> Result<()> {
         let name = lock.map_or(Ok("NULL".to_owned()), sql_name)?;
-        let sql = format!("SELECT fencepost._reset('{issuer}', {name})");
+        let store = send_store_name(issuer);
+        let sql = format!("{store} SELECT fencepost._reset('{issuer}', {name})");
         self.call(&sql, Effect::Once).await.map(drop)
     }
 
@@ -166,31 +198,34 @@ impl PostgresFence {
 
     /// Moves the lock's mark to this grant, durably. Call it before reading or starting work.
     ///
+    /// A database belongs to the first issuer that enters it, until a [`reset`](Self::reset).
+    ///
     /// This waits 3 s for an older holder's open transactions, and then ends their backends. If
-    /// the role may not, the error is [`Unreachable`](ErrorKind::Unreachable) and names them.
+    /// the role may not, the error is [`Unreachable`](crate::ErrorKind::Unreachable) and names them.
     ///
     /// # Cancel safety
     ///
     /// The mark may or may not have moved. Entering again is always safe.
     pub async fn enter(&self, sequencer: &Sequencer) -> Result<FencedPostgres> {
+        let store = send_store_name(sequencer.issuer);
         // A sequencer's alphabet needs no quoting.
-        let sql = format!("SELECT fencepost.enter('{sequencer}')");
+        let sql = format!("{store} SELECT fencepost.enter('{sequencer}')");
         let entered = self.call(&sql, Effect::Repeatable).await;
-        entered.map_err(|error| self.name_refusal(error, "entry to", sequencer))?;
+        entered.map_err(|error| self.report_refusal(error, "entry to", sequencer))?;
         Ok(self.fenced(sequencer))
     }
 
     /// Continues as a grant that has already entered, such as under `fencepost run --fence`.
     ///
-    /// It never moves the mark. It fails with [`Stale`](ErrorKind::Stale) if a newer grant has
-    /// entered, and with [`Refused`](ErrorKind::Refused) if this one has not.
+    /// It never moves the mark. It fails with [`Stale`](crate::ErrorKind::Stale) if a newer grant has
+    /// entered, and with [`Refused`](crate::ErrorKind::Refused) if this one has not.
     ///
     /// # Cancel safety
     ///
     /// This only reads.
     pub async fn resume(&self, sequencer: &Sequencer) -> Result<FencedPostgres> {
-        let presented = self.call(&presentation(sequencer), Effect::Reads).await;
-        presented.map_err(|error| self.name_refusal(error, "write to", sequencer))?;
+        let presented = self.call(&present_sql(sequencer), Effect::Reads).await;
+        presented.map_err(|error| self.report_refusal(error, "write to", sequencer))?;
         Ok(self.fenced(sequencer))
     }
 
@@ -204,10 +239,10 @@ impl PostgresFence {
     ///
     /// Dropping the future leaves nothing behind.
     pub async fn client(&self) -> Result<Client> {
-        Ok(self.link.target.connect().await?.into_client())
+        Ok(self.database.target.connect().await?.into_client())
     }
 
-    /// The [`Stale`](ErrorKind::Stale) or [`Refused`](ErrorKind::Refused) error behind the failure
+    /// The [`Stale`](crate::ErrorKind::Stale) or [`Refused`](crate::ErrorKind::Refused) error behind the failure
     /// of your own statement on a guarded table, or `None` if it failed for another reason.
     ///
     /// ```
@@ -221,7 +256,18 @@ impl PostgresFence {
     /// # Ok(()) }
     /// ```
     pub fn refusal(error: &tokio_postgres::Error) -> Option<Error> {
-        errors::raised(error).filter(is_refusal)
+        error::raised(error).filter(is_refusal)
+    }
+
+    /// A statement that makes this transaction find tables where the URL's `schema=` says.
+    fn use_schema_of_url(&self) -> Result<String> {
+        let Some(path) = self.database.target.search_path() else {
+            return Ok(String::new());
+        };
+        let path = sql_text(path)?;
+        Ok(format!(
+            "SELECT pg_catalog.set_config('search_path', {path}, true);"
+        ))
     }
 
     fn fenced(&self, sequencer: &Sequencer) -> FencedPostgres {
@@ -233,15 +279,19 @@ impl PostgresFence {
 
     async fn call(&self, sql: &str, effect: Effect) -> Result<Vec<SimpleQueryRow>> {
         let statements = format!("{REQUIRE_VERSION} {sql}");
-        self.link.run(&statements, effect).await
+        self.database.run(&statements, effect).await
     }
 
-    fn name_refusal(&self, error: Error, action: &str, sequencer: &Sequencer) -> Error {
+    /// Adds the action and the database to a refusal's message, and records it in the telemetry.
+    fn report_refusal(&self, error: Error, action: &str, sequencer: &Sequencer) -> Error {
         if !is_refusal(&error) {
             return error;
         }
         let kind = error.kind();
-        let error = error.wrap(kind, format_args!("{action} {} refused", self.link.target));
+        let error = error.wrap(
+            kind,
+            format_args!("{action} {} refused", self.database.target),
+        );
         telemetry::fence_failed("postgres", sequencer, &error);
         error
     }
@@ -249,7 +299,7 @@ impl PostgresFence {
 
 impl fmt::Debug for PostgresFence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "PostgresFence({})", self.link.target)
+        write!(f, "PostgresFence({})", self.database.target)
     }
 }
 
@@ -285,61 +335,17 @@ impl FencedPostgres {
     ///
     /// The check may not have been made: roll the transaction back, or present again.
     pub async fn present(&self, transaction: &Transaction<'_>) -> Result<()> {
-        let link = &self.fence.link;
-        let sql = presentation(&self.sequencer);
+        let database = &self.fence.database;
+        let sql = present_sql(&self.sequencer);
         let reply = timeout(CALL_LIMIT, transaction.batch_execute(&sql)).await;
-        reply.map_err(|_| link.silence())?.map_err(|error| {
-            let error = errors::explain(&link.target, &error);
-            self.fence.name_refusal(error, "write to", &self.sequencer)
+        reply.map_err(|_| database.timed_out())?.map_err(|error| {
+            let error = error::explain(&database.target, &error);
+            self.fence
+                .report_refusal(error, "write to", &self.sequencer)
         })
     }
 }
 
-fn presentation(sequencer: &Sequencer) -> String {
+fn present_sql(sequencer: &Sequencer) -> String {
     format!("SELECT fencepost.present('{sequencer}')")
-}
-
-fn is_refusal(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::Stale | ErrorKind::Refused)
-}
-
-/// A simple query has no parameters. Base64 means the same under all settings, and cannot
-/// end its quotes.
-fn sql_bytes(text: &str) -> String {
-    format!("pg_catalog.decode('{}', 'base64')", STANDARD.encode(text))
-}
-
-fn sql_name(lock: &str) -> Result<String> {
-    Name::new(lock).map(|name| sql_bytes(name.as_str()))
-}
-
-fn sql_text(text: &str) -> Result<String> {
-    if text.contains('\0') {
-        return Err(Error::invalid(format_args!("{text:?} has a NUL character")));
-    }
-    let bytes = sql_bytes(text);
-    // convert_from's result would otherwise carry the collation of its second argument.
-    Ok(format!(
-        "pg_catalog.convert_from({bytes}, 'UTF8') COLLATE pg_catalog.\"default\""
-    ))
-}
-
-fn read_mark(row: &SimpleQueryRow) -> Option<Mark> {
-    let field = |index: usize| row.try_get(index).ok().flatten();
-    let name = STANDARD.decode(field(0)?.replace('\n', "")).ok()?;
-    Some(Mark {
-        name: Name::new(str::from_utf8(&name).ok()?).ok()?,
-        issuer: Issuer(Id::parse(field(1)?)?),
-        grant: match (field(2), field(3)) {
-            (None, None) => None,
-            (token, grant) => Some((token?.parse().ok()?, Id::parse(grant?)?)),
-        },
-    })
-}
-
-fn damaged(row: &SimpleQueryRow) -> Error {
-    let lock = row.try_get(4).ok().flatten().unwrap_or_default();
-    let cause = format!("the mark of lock {lock:?} is damaged");
-    Error::new(ErrorKind::Unfit, cause)
-        .hint("stop the holders of this lock, then replace the mark with `fencepost fence reset`")
 }

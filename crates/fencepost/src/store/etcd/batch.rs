@@ -6,11 +6,11 @@ use std::slice;
 use futures_util::future::join_all;
 
 use super::Etcd;
-use super::fault::{Fault, Reason};
-use super::question::{Question, Step, stored};
-use super::queue::Survey;
-use super::roster::Member;
-use super::wire::{Delete, Txn};
+use super::error::{Failure, Reason};
+use super::plan::{Plan, Step, stored_key};
+use super::proto::{Delete, Op, Txn};
+use super::queue::Snapshot;
+use super::queue_cache::QueuedKey;
 use crate::Result;
 use crate::name::Name;
 use crate::store::{Reply, Request};
@@ -19,7 +19,7 @@ use crate::store::{Reply, Request};
 pub(super) const MAX_OPERATIONS: usize = 124;
 
 /// The queues that a batch had to read, each once.
-type Surveys<'a> = HashMap<&'a Name, Result<Survey>>;
+type Snapshots<'a> = HashMap<&'a Name, Result<Snapshot>>;
 
 impl Etcd {
     pub(super) async fn answer_all(&self, mut batch: &[Request]) -> Result<Vec<Result<Reply>>> {
@@ -31,126 +31,153 @@ impl Etcd {
                 operations <= MAX_OPERATIONS
             });
             let (part, rest) = batch.split_at(fitting.count());
-            replies.extend(self.answer(part).await?);
+            match self.answer(part).await {
+                Ok(answered) => replies.extend(answered),
+                Err(error) if replies.is_empty() => return Err(error),
+                // The requests that have been answered need not be sent again.
+                Err(error) => {
+                    replies.extend(vec![Err(error); batch.len()]);
+                    break;
+                }
+            }
             batch = rest;
         }
         Ok(replies)
     }
 
     async fn answer(&self, batch: &[Request]) -> Result<Vec<Result<Reply>>> {
-        Ok(match (self.together(batch).await, batch) {
+        Ok(match (self.send_together(batch).await, batch) {
             (Ok(replies), _) => replies,
-            (Err(fault), [request]) => vec![self.recover(request, fault).await],
-            (Err(fault), _) if fault.is_unreachable() && fault.reason != Reason::LeaseMissing => {
-                return Err(fault.error);
+            (Err(failure), [request]) => vec![self.recover(request, failure).await],
+            (Err(failure), _)
+                if failure.is_unreachable() && failure.reason != Reason::LeaseMissing =>
+            {
+                return Err(failure.error);
             }
             // One ended lease or forbidden key makes etcd refuse the whole transaction.
-            (Err(fault), _) => join_all(batch.iter().map(|one| self.alone(one, &fault))).await,
+            (Err(failure), _) => {
+                join_all(batch.iter().map(|one| self.send_alone(one, &failure))).await
+            }
         })
     }
 
-    async fn alone(&self, request: &Request, refusal: &Fault) -> Result<Reply> {
-        match self.together(slice::from_ref(request)).await {
+    /// Sends one request of a batch that etcd refused as a whole.
+    async fn send_alone(&self, request: &Request, refusal: &Failure) -> Result<Reply> {
+        match self.send_together(slice::from_ref(request)).await {
             Ok(mut replies) => match (request, self.expected(replies.pop())??) {
-                // The batch may have been applied: see `recover`.
+                // A full etcd may have applied the batch that it refused: see `recover`.
                 (Request::Remove(_), Reply::Absent) if refusal.reason == Reason::NoSpace => {
                     Err(refusal.error.clone())
                 }
                 (_, reply) => Ok(reply),
             },
-            Err(fault) => self.recover(request, fault).await,
+            Err(failure) => self.recover(request, failure).await,
         }
     }
 
-    async fn recover(&self, request: &Request, fault: Fault) -> Result<Reply> {
-        match (request, fault.reason) {
+    /// Turns the failure of a single request into its reply, where there is one.
+    async fn recover(&self, request: &Request, failure: Failure) -> Result<Reply> {
+        match (request, failure.reason) {
             (Request::Add(_), Reason::LeaseMissing) => Ok(Reply::LeaseEnded),
             // When full, older versions of etcd refuse every transaction, and still take plain deletes.
             (Request::Remove(key), Reason::NoSpace) => {
-                if matches!(self.question(request), Question::Moot) {
+                if matches!(self.plan(request), Plan::AlreadyGone) {
                     return Ok(Reply::Absent);
                 }
-                let seat = self.seats.get(key.id);
-                self.seats.spoil(key.id);
-                let place = stored(key, seat);
+                let assigned = self.slots.get(key.id);
+                self.slots.forbid_reuse(key.id);
+                let slot_key = stored_key(key, assigned);
                 let delete = |key| self.cluster.call(Delete { key });
-                let was_there = delete(self.layout.entry(&place)).await?.count > 0;
-                // Without a tenure, the marker may be that of a revoked entry.
-                if was_there && seat.is_some_and(|seat| seat.tenure().is_some()) {
-                    delete(self.layout.marker(&place)).await?;
+                let was_there = delete(self.layout.entry(&slot_key)).await?.count > 0;
+                // If the revision is not known, the marker may belong to a revoked entry, and must
+                // stay.
+                if was_there && assigned.is_some_and(|assigned| assigned.exact_revision().is_some())
+                {
+                    delete(self.layout.marker(&slot_key)).await?;
                 }
-                self.seats.leave(key, false);
+                self.slots.release(key, false);
                 // The transaction that filled etcd is applied, and reported as refused all the same.
-                was_there.then_some(Reply::Done).ok_or(fault.error)
+                was_there.then_some(Reply::Done).ok_or(failure.error)
             }
-            _ => Err(fault.error),
+            _ => Err(failure.error),
         }
     }
 
-    async fn together(&self, batch: &[Request]) -> Result<Vec<Result<Reply>>, Fault> {
-        let questions = Vec::from_iter(batch.iter().map(|request| self.question(request)));
+    /// Sends the requests in one transaction, and then reads whatever that left open.
+    async fn send_together(&self, batch: &[Request]) -> Result<Vec<Result<Reply>>, Failure> {
+        let plans = Vec::from_iter(batch.iter().map(|request| self.plan(request)));
         let mut meta = self.cached_meta().await?;
-        if let Some(steps) = self.try_flat(&questions, &meta).await? {
+        if let Some(steps) = self.try_fast_path(&plans, &meta).await? {
             return Ok(self.finish_all(steps, meta.floor).await);
         }
         let answer = loop {
-            let ops = questions
-                .iter()
-                .flat_map(|asked| self.operations(asked, &meta));
-            let txn = Txn::when(vec![meta.unchanged.clone()], ops.collect());
+            let ops = plans.iter().flat_map(|plan| self.operations(plan, &meta));
+            let mut txn = Txn::when(vec![meta.unchanged.clone()], ops.collect());
+            if batch.iter().any(Request::writes) {
+                self.require_write_permission(&mut txn);
+            }
             match self.cluster.call(txn).await? {
                 answer if answer.succeeded => break answer,
                 _ => meta = self.read_meta().await?.0,
             }
         };
         let (revision, mut outcomes) = (answer.header.revision, answer.into_outcomes());
-        let step = |asked| self.step(asked, &mut outcomes, revision, &meta);
-        let steps: Vec<_> = self.expected(questions.into_iter().map(step).collect())?;
+        let step = |plan| self.step(plan, &mut outcomes, revision, &meta);
+        let steps: Vec<_> = self.expected(plans.into_iter().map(step).collect())?;
         Ok(self.finish_all(steps, meta.floor).await)
     }
 
+    /// Older servers check no permissions inside a nested transaction. They do check both branches
+    /// of the outer one, so this adds a deletion that changes nothing.
+    pub(super) fn require_write_permission(&self, txn: &mut Txn) {
+        txn.otherwise.push(Op::delete(self.layout.unused()));
+    }
+
     async fn finish_all(&self, steps: Vec<Result<Step<'_>>>, floor: i64) -> Vec<Result<Reply>> {
-        let surveys = self.surveys(&steps).await;
-        let finish = |step| self.finish(step, &surveys, floor);
+        let snapshots = self.snapshots(&steps).await;
+        let finish = |step| self.finish(step, &snapshots, floor);
         join_all(steps.into_iter().map(finish)).await
     }
 
-    async fn surveys<'a>(&self, steps: &[Result<Step<'a>>]) -> Surveys<'a> {
+    async fn snapshots<'a>(&self, steps: &[Result<Step<'a>>]) -> Snapshots<'a> {
         let mut names = HashSet::new();
         for step in steps {
-            if let Ok(Step::Unplaced(key, _)) = step {
+            if let Ok(Step::NeedsQueue(key, _)) = step {
                 names.insert(&key.name);
             }
         }
-        let surveys = Vec::from_iter(names.iter().map(|name| self.survey(name)));
-        let surveys = join_all(surveys).await;
-        names.into_iter().zip(surveys).collect()
+        let snapshots = Vec::from_iter(names.iter().map(|name| self.snapshot(name)));
+        let snapshots = join_all(snapshots).await;
+        names.into_iter().zip(snapshots).collect()
     }
 
     async fn finish(
         &self,
         step: Result<Step<'_>>,
-        surveys: &Surveys<'_>,
+        snapshots: &Snapshots<'_>,
         floor: i64,
     ) -> Result<Reply> {
         match step? {
             Step::Answered(reply) => Ok(reply),
-            Step::Placed(own, ahead) => {
-                self.queued(&own, ahead.iter().map(Member::ahead).collect(), None, floor)
+            Step::Positioned(own, ahead) => self.queued_reply(
+                &own,
+                ahead.iter().map(QueuedKey::ahead).collect(),
+                None,
+                floor,
+            ),
+            Step::Added(name, own, others, markers) => {
+                let snapshot = self.snapshot_of(name, others, markers, Some(&own.queued));
+                self.position_in(&snapshot.await?, &own, floor)
             }
-            Step::Joined(name, own, others, markers) => {
-                let survey = self.take_in(name, others, markers, Some(&own.member));
-                self.place_in(&survey.await?, &own, floor)
-            }
-            Step::Unplaced(key, own) => {
-                let survey = surveys[&key.name].as_ref().map_err(Clone::clone)?;
-                match own.map_or_else(|| self.seek(key, survey), |own| Ok(Some(own)))? {
-                    Some(own) => self.place_in(survey, &own, floor),
+            Step::NeedsQueue(key, own) => {
+                let snapshot = snapshots[&key.name].as_ref().map_err(Clone::clone)?;
+                match own.map_or_else(|| self.find_by_grant(key, snapshot), |own| Ok(Some(own)))? {
+                    Some(own) => self.position_in(snapshot, &own, floor),
                     None => Ok(Reply::Absent),
                 }
             }
-            // Boxed, or each step of each batch would take its room.
-            Step::Arm(key, own, delay) => Box::pin(self.arm(&key, own, delay))
+            // Boxed, to keep this rare case out of the size of every batch's future.
+            Step::SetDelay(key, own, delay) => Box::pin(self.set_delay(&key, own, delay))
                 .await
                 .map(Reply::done_if),
         }

@@ -8,13 +8,13 @@ use futures_util::future::select_all;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::connection::{Access, Connection};
-use super::fault::{Fault, Reason};
-use super::wire::{Authenticate, Call, Range};
-use crate::store::address::{Address, Endpoint};
+use super::error::{Failure, Reason};
+use super::proto::{Call, Range};
+use crate::store::address::Endpoint;
 use crate::sync::locked;
 use crate::{Error, ErrorKind, Result};
 
-/// How long one member has to itself before the next is tried as well.
+/// How long to wait for one member before trying the next in parallel.
 const HEAD_START: Duration = Duration::from_millis(100);
 
 /// How long a member may be without a leader before that is reported.
@@ -23,48 +23,35 @@ const ELECTION: Duration = Duration::from_secs(3);
 pub(super) struct Cluster {
     pub(super) endpoints: Vec<Endpoint>,
     pub(super) access: Access,
-    /// Read to learn whether a member has a quorum.
+    /// The key that is read to test whether a member has a quorum.
     probe: Vec<u8>,
-    /// With the index of its endpoint.
+    /// The connection in use, and the index of its endpoint.
     current: Mutex<Option<(usize, Arc<Connection>)>>,
 }
 
 impl Cluster {
-    pub(super) fn new(address: Address, probe: Vec<u8>) -> Result<Self> {
-        let tls = address.tls(false)?.map(|mut tls| {
-            tls.alpn_protocols = vec![b"h2".to_vec()];
-            Arc::new(tls)
-        });
-        let login = match (address.user, address.password) {
-            (Some(user), Some(password)) => Some(Authenticate { user, password }),
-            (None, None) => None,
-            _ => {
-                return Err(Error::invalid(
-                    "bad store URL: etcd needs both a user and a password, or neither",
-                )
-                .hint("write etcd://USER:PASSWORD@HOST, or etcd://USER@HOST?password_file=FILE"));
-            }
-        };
-        Ok(Self {
-            endpoints: address.endpoints,
-            access: Access { tls, login },
+    pub(super) fn new(endpoints: Vec<Endpoint>, access: Access, probe: Vec<u8>) -> Self {
+        Self {
+            endpoints,
+            access,
             probe,
             current: Mutex::default(),
-        })
+        }
     }
 
-    pub(super) async fn call<C: Call>(&self, request: C) -> Result<C::Answer, Fault> {
+    pub(super) async fn call<C: Call>(&self, request: C) -> Result<C::Answer, Failure> {
         self.connection().await?.call(request).await
     }
 
-    /// Callers connect side by side, so that a renewal never waits for another's dead attempt.
+    /// Returns the current connection, or opens one. Callers connect in parallel, so that a renewal
+    /// never waits for another call's stuck attempt.
     pub(super) async fn connection(&self) -> Result<Arc<Connection>> {
         let first = match &*locked(&self.current) {
             Some((_, connection)) if !connection.is_retired() => return Ok(connection.clone()),
             Some((failed, _)) => failed + 1,
             None => 0,
         };
-        let fresh = self.race(first).await?;
+        let fresh = self.connect_to_any(first).await?;
         let mut current = locked(&self.current);
         current.take_if(|(_, connection)| connection.is_retired());
         Ok(current.get_or_insert(fresh).1.clone())
@@ -74,12 +61,13 @@ impl Cluster {
         locked(&self.current).take();
     }
 
-    async fn race(&self, first: usize) -> Result<(usize, Arc<Connection>)> {
+    /// Tries the endpoints in order from `first`, and returns the first that works.
+    async fn connect_to_any(&self, first: usize) -> Result<(usize, Arc<Connection>)> {
         let count = self.endpoints.len();
         let mut untried = (first..first + count).map(|index| index % count);
         let (mut attempts, mut errors) = (Vec::new(), Vec::new());
         loop {
-            attempts.extend(untried.next().map(|index| Box::pin(self.reach(index))));
+            attempts.extend(untried.next().map(|index| Box::pin(self.connect_to(index))));
             if attempts.is_empty() {
                 return Err(self.none_reached(errors));
             }
@@ -97,19 +85,24 @@ impl Cluster {
         }
     }
 
-    async fn reach(&self, index: usize) -> Result<(usize, Arc<Connection>)> {
+    /// Connects to one member, and checks that it can serve a linearizable read.
+    async fn connect_to(&self, index: usize) -> Result<(usize, Arc<Connection>)> {
         let mut connection = Connection::open(&self.endpoints[index], &self.access).await?;
         let give_up = Instant::now() + ELECTION;
         loop {
-            // etcd consults the quorum before it checks rights, so a refusal is proof enough.
+            // etcd checks for a quorum before it checks permissions, so a denial also shows that
+            // the member works.
             match connection
                 .call_anonymously(Range::one(self.probe.clone()))
                 .await
             {
-                Err(fault) if fault.reason == Reason::Unsettled && Instant::now() < give_up => {
+                Err(failure) if failure.reason == Reason::NoQuorum && Instant::now() < give_up => {
                     sleep(HEAD_START).await;
                 }
-                Err(fault) if fault.is_unreachable() => return Err(self.with_tls_hint(fault)),
+                Err(failure) if failure.is_unreachable() => return Err(self.with_tls_hint(failure)),
+                Err(failure) if failure.error.kind() == ErrorKind::Unfit => {
+                    return Err(failure.error);
+                }
                 answer => {
                     connection.probed = answer.ok().and_then(|mut found| found.pairs.pop());
                     return Ok((index, Arc::new(connection)));
@@ -118,27 +111,33 @@ impl Cluster {
         }
     }
 
-    fn with_tls_hint(&self, fault: Fault) -> Error {
-        match (fault.reason, &self.access.tls) {
-            (Reason::Other, None) => fault
+    fn with_tls_hint(&self, failure: Failure) -> Error {
+        match (failure.reason, &self.access.tls) {
+            (Reason::Other, None) => failure
                 .error
                 .hint("if the server expects TLS, add tls=true or cacert=FILE"),
-            _ => fault.error,
+            _ => failure.error,
         }
     }
 
-    /// A refusal says more than a member that is down.
+    /// The error when every endpoint has failed. A refused certificate is reported first.
+    /// Otherwise, the call is retried as long as any member is merely unreachable.
     fn none_reached(&self, mut errors: Vec<Error>) -> Error {
+        let is_final = |error: &Error| error.kind() != ErrorKind::Unreachable;
         let refusal = errors
             .iter()
-            .position(|error| error.kind() != ErrorKind::Unreachable);
+            .position(|error| error.kind() == ErrorKind::Denied)
+            .or(errors.iter().all(is_final).then_some(0));
         if let Some(at) = refusal.or((errors.len() == 1).then_some(0)) {
             return errors.swap_remove(at);
         }
-        let summary = Error::new(
+        let mut summary = Error::new(
             ErrorKind::Unreachable,
             format_args!("cannot use any member of {self}"),
         );
+        if errors.iter().any(Error::is_server_full) {
+            summary = summary.server_full();
+        }
         errors.iter().fold(summary, |summary, error| {
             error
                 .to_string()

@@ -22,13 +22,13 @@ use tonic::transport::Channel;
 use tonic::{Request, Streaming};
 use tonic_prost::ProstCodec;
 
-use super::fault::{Fault, Reason, broken};
-use super::wire::{Authenticate, Call, Pair};
+use super::error::{Failure, Reason, connection_error};
+use super::proto::{Authenticate, Call, Pair};
 use crate::store::address::Endpoint;
 use crate::{Error, ErrorKind, Result};
 
-/// etcd speaks first, but a proxy in front of it need not.
-const FIRST_WORD: Duration = Duration::from_millis(500);
+/// How long to wait for the server's first bytes. etcd sends some at once, but a proxy may not.
+const FIRST_BYTES_LIMIT: Duration = Duration::from_millis(500);
 
 /// What a connection needs beside its endpoint.
 pub(super) struct Access {
@@ -40,53 +40,55 @@ pub(super) struct Connection {
     member: String,
     grpc: Grpc<Channel>,
     login: Option<Authenticate>,
-    /// Not shared between connections: a restored server never answers a token from its future.
-    pass: Mutex<Option<Arc<Pass>>>,
+    /// Each connection logs in anew, because a restored server hangs on a token issued after its
+    /// snapshot.
+    auth_token: Mutex<Option<Arc<AuthToken>>>,
     retired: watch::Sender<bool>,
-    /// What the read that tested the member found.
+    /// The meta key, if the read that tested the member found it.
     pub(super) probed: Option<Pair>,
 }
 
 /// The outcome of a login: an auth token, or none if the server has authentication off.
-struct Pass(Option<AsciiMetadataValue>);
+struct AuthToken(Option<AsciiMetadataValue>);
 
 impl Connection {
     pub(super) async fn open(endpoint: &Endpoint, access: &Access) -> Result<Self> {
         let member = format!("etcd at {endpoint}");
-        let channel = dial(endpoint, access)
+        let channel = connect(endpoint, access)
             .await
-            .map_err(|error| broken(&member, &error))?;
+            .map_err(|error| connection_error(&member, &error))?;
         Ok(Self {
             member,
             grpc: Grpc::new(channel).max_decoding_message_size(usize::MAX),
             login: access.login.clone(),
-            pass: Mutex::default(),
+            auth_token: Mutex::default(),
             retired: watch::Sender::new(false),
             probed: None,
         })
     }
 
     /// Logs in as needed. If the call is dropped or the member fails, the connection is retired.
-    pub(super) async fn call<C: Call>(&self, request: C) -> Result<C::Answer, Fault> {
-        let mut suspect = Suspect(Some(self));
+    pub(super) async fn call<C: Call>(&self, request: C) -> Result<C::Answer, Failure> {
+        let mut retire = RetireOnDrop(Some(self));
         let answer = self.call_logged_in(request).await;
-        let failed = |fault: &Fault| fault.is_unreachable() && fault.reason != Reason::LeaseMissing;
+        let failed =
+            |failure: &Failure| failure.is_unreachable() && failure.reason != Reason::LeaseMissing;
         if !answer.as_ref().is_err_and(failed) {
-            suspect.0 = None;
+            retire.0 = None;
         }
         answer
     }
 
-    pub(super) async fn call_anonymously<C: Call>(&self, request: C) -> Result<C::Answer, Fault> {
-        self.send(request, &Pass(None)).await
+    pub(super) async fn call_anonymously<C: Call>(&self, request: C) -> Result<C::Answer, Failure> {
+        self.send(request, &AuthToken(None)).await
     }
 
     /// The stream keeps the auth token that it starts with.
     pub(super) async fn stream<C: Call>(
         &self,
         requests: impl Stream<Item = C> + Send + 'static,
-    ) -> Result<Streaming<C::Answer>, Fault> {
-        let requests = envelope(requests, &*self.pass(None).await?);
+    ) -> Result<Streaming<C::Answer>, Failure> {
+        let requests = with_metadata(requests, &*self.auth_token(None).await?);
         let path = PathAndQuery::from_static(C::PATH);
         match self
             .ready()
@@ -95,7 +97,7 @@ impl Connection {
             .await
         {
             Ok(answers) => Ok(answers.into_inner()),
-            Err(status) => Err(Fault::of(&self.member, &status)),
+            Err(status) => Err(Failure::of(&self.member, &status)),
         }
     }
 
@@ -107,35 +109,41 @@ impl Connection {
         drop(self.retired.subscribe().wait_for(|&retired| retired).await);
     }
 
-    async fn call_logged_in<C: Call>(&self, request: C) -> Result<C::Answer, Fault> {
+    async fn call_logged_in<C: Call>(&self, request: C) -> Result<C::Answer, Failure> {
         if self.login.is_none() {
             return self.call_anonymously(request).await;
         }
-        let pass = self.pass(None).await?;
-        match self.send(request.clone(), &pass).await {
-            Err(fault) if fault.reason == Reason::LogIn => {
-                self.send(request, &*self.pass(Some(&pass)).await?).await
+        let auth_token = self.auth_token(None).await?;
+        match self.send(request.clone(), &auth_token).await {
+            Err(failure) if failure.reason == Reason::LogIn => {
+                self.send(request, &*self.auth_token(Some(&auth_token)).await?)
+                    .await
             }
             answer => answer,
         }
     }
 
-    /// Calls that were refused together share one login, which costs the server a bcrypt.
-    async fn pass(&self, refused: Option<&Arc<Pass>>) -> Result<Arc<Pass>, Fault> {
-        let mut current = self.pass.lock().await;
-        current.take_if(|pass| refused.is_some_and(|refused| Arc::ptr_eq(pass, refused)));
+    /// Returns the auth token, logging in if there is none or it was `refused`. Concurrent calls
+    /// share one login, since each costs the server a bcrypt hash.
+    async fn auth_token(
+        &self,
+        refused: Option<&Arc<AuthToken>>,
+    ) -> Result<Arc<AuthToken>, Failure> {
+        let mut current = self.auth_token.lock().await;
+        current
+            .take_if(|auth_token| refused.is_some_and(|refused| Arc::ptr_eq(auth_token, refused)));
         match &*current {
-            Some(pass) => Ok(pass.clone()),
+            Some(auth_token) => Ok(auth_token.clone()),
             None => Ok(current.insert(Arc::new(self.log_in().await?)).clone()),
         }
     }
 
-    async fn log_in(&self) -> Result<Pass, Fault> {
+    async fn log_in(&self) -> Result<AuthToken, Failure> {
         let Some(login) = self.login.clone() else {
-            return Ok(Pass(None));
+            return Ok(AuthToken(None));
         };
         let token = match self.call_anonymously(login).await {
-            Err(fault) if fault.reason == Reason::AuthIsOff => return Ok(Pass(None)),
+            Err(failure) if failure.reason == Reason::AuthIsOff => return Ok(AuthToken(None)),
             answer => answer?.token,
         };
         let mut token = AsciiMetadataValue::try_from(token).map_err(|_| {
@@ -143,11 +151,18 @@ impl Connection {
             Error::new(ErrorKind::Unfit, cause)
         })?;
         token.set_sensitive(true);
-        Ok(Pass(Some(token)))
+        Ok(AuthToken(Some(token)))
     }
 
-    async fn send<C: Call>(&self, request: C, pass: &Pass) -> Result<C::Answer, Fault> {
-        let (request, path) = (envelope(request, pass), PathAndQuery::from_static(C::PATH));
+    async fn send<C: Call>(
+        &self,
+        request: C,
+        auth_token: &AuthToken,
+    ) -> Result<C::Answer, Failure> {
+        let (request, path) = (
+            with_metadata(request, auth_token),
+            PathAndQuery::from_static(C::PATH),
+        );
         match self
             .ready()
             .await?
@@ -155,7 +170,7 @@ impl Connection {
             .await
         {
             Ok(answer) => Ok(answer.into_inner()),
-            Err(status) => Err(Fault::of(&self.member, &status)),
+            Err(status) => Err(Failure::of(&self.member, &status)),
         }
     }
 
@@ -163,15 +178,15 @@ impl Connection {
         let mut grpc = self.grpc.clone();
         grpc.ready()
             .await
-            .map_err(|error| broken(&self.member, &error))?;
+            .map_err(|error| connection_error(&self.member, &error))?;
         Ok(grpc)
     }
 }
 
-/// Retires a connection unless it is cleared first.
-struct Suspect<'a>(Option<&'a Connection>);
+/// Retires the connection when dropped, unless it has been taken out.
+struct RetireOnDrop<'a>(Option<&'a Connection>);
 
-impl Drop for Suspect<'_> {
+impl Drop for RetireOnDrop<'_> {
     fn drop(&mut self) {
         if let Some(connection) = self.0 {
             connection.retired.send_replace(true);
@@ -179,18 +194,18 @@ impl Drop for Suspect<'_> {
     }
 }
 
-fn envelope<T>(content: T, pass: &Pass) -> Request<T> {
+fn with_metadata<T>(content: T, auth_token: &AuthToken) -> Request<T> {
     let mut request = Request::new(content);
     let metadata = request.metadata_mut();
     // A member that is cut off then refuses calls and ends streams, rather than leave them hanging.
     metadata.insert("hasleader", AsciiMetadataValue::from_static("true"));
-    if let Some(token) = &pass.0 {
+    if let Some(token) = &auth_token.0 {
         metadata.insert("token", token.clone());
     }
     request
 }
 
-async fn dial(endpoint: &Endpoint, access: &Access) -> io::Result<Channel> {
+async fn connect(endpoint: &Endpoint, access: &Access) -> io::Result<Channel> {
     let socket = TcpStream::connect((endpoint.host.as_str(), endpoint.port)).await?;
     socket.set_nodelay(true)?;
     match &access.tls {
@@ -211,7 +226,7 @@ async fn encrypt(
     let mut stream = TlsConnector::from(tls).connect(name, socket).await?;
     // TLS 1.3 refuses a client certificate after the handshake, and HTTP/2 would lose the reason.
     let peek = poll_fn(|context| Pin::new(&mut stream).poll_fill_buf(context).map_ok(drop));
-    tokio::time::timeout(FIRST_WORD, peek)
+    tokio::time::timeout(FIRST_BYTES_LIMIT, peek)
         .await
         .unwrap_or(Ok(()))?;
     Ok(stream)

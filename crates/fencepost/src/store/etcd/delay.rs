@@ -1,29 +1,35 @@
-//! Lock-delay. An entry vanishes without a time, so its holder leaves a marker on no lease.
+//! Lock-delay. etcd does not record when a key expired, so a holder with a delay writes a marker
+//! key that is on no lease. A release deletes the marker.
 //!
-//! Whoever first sees a marker without its entry puts it on a new lease of the delay's length.
-//! That is the timer: it starts after the entry ended, no one renews it, a new leader only starts
-//! it over, and it takes the marker with it.
+//! The first client to find a marker without its entry attaches it to a new lease as long as the
+//! delay. That lease is the timer: no one renews it, a leader change only restarts it, and its
+//! expiry deletes the marker.
 
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::queue::Own;
+use super::proto::{Compare, Op, Pair, TimeToLive, Txn};
+use super::queue::OwnEntry;
 use super::values::{Marker, encode};
-use super::wire::{Compare, Op, Pair, TimeToLive, Txn};
 use super::{Etcd, lease};
 use crate::id::Id;
 use crate::store::{EntryKey, Listed};
 use crate::{ErrorKind, Result};
 
 /// etcd counts in whole seconds, so the last one is polled.
-const LAST_STRETCH: Duration = Duration::from_millis(100);
+const LAST_SECOND_POLL: Duration = Duration::from_millis(100);
 
 impl Etcd {
-    /// Says whether the entry was still there.
-    pub(super) async fn arm(&self, key: &EntryKey, own: Own, delay: Duration) -> Result<bool> {
+    /// Writes the marker, and says whether the entry was still there.
+    pub(super) async fn set_delay(
+        &self,
+        key: &EntryKey,
+        own: OwnEntry,
+        delay: Duration,
+    ) -> Result<bool> {
         let marker = Marker {
             delay_ms: delay.as_nanos().div_ceil(1_000_000) as u64,
-            created: own.member.created,
+            created: own.queued.created,
             entry: own.entry,
         };
         let still_there = Compare::created_at(self.layout.entry(key), marker.created);
@@ -35,7 +41,8 @@ impl Etcd {
             .succeeded)
     }
 
-    /// The delays that run for `markers`. `live` are entries that need not be read again.
+    /// The running delays among `markers`. `live` has entries known to exist, whose markers are
+    /// skipped.
     pub(super) async fn delays<'a>(
         &self,
         markers: Vec<Pair>,
@@ -56,7 +63,7 @@ impl Etcd {
                 continue;
             }
             if let delay @ Some(_) = self.delay_left(&key).await? {
-                let handle = super::listing::handle(&key.id.to_string(), created);
+                let handle = super::list::handle(&key.id.to_string(), created);
                 delays.push(Listed {
                     delay,
                     ..self.listed(key.name, handle, entry, created)?
@@ -66,7 +73,8 @@ impl Etcd {
         Ok(delays)
     }
 
-    /// Starts the timer if that is due.
+    /// What is left of an entry's lock-delay. Starts the timer if the entry has ended and none
+    /// runs.
     pub(super) async fn delay_left(&self, key: &EntryKey) -> Result<Option<Duration>> {
         let both = [self.layout.marker(key), self.layout.entry(key)].map(Op::get);
         let mut outcomes = self
@@ -85,7 +93,7 @@ impl Etcd {
         let delay = Duration::from_millis(marker.delay_ms);
         if pair.lease == 0 {
             return match self.start_timer(pair, delay).await {
-                // An onlooker that may only read leaves the timer to the next contender.
+                // A read-only user cannot start the timer. The next contender will.
                 Err(error) if error.kind() != ErrorKind::Denied => Err(error),
                 _ => Ok(Some(delay)),
             };
@@ -98,7 +106,7 @@ impl Etcd {
             })
             .await?;
         let left = Duration::from_secs(timer.seconds_left.try_into().unwrap_or(0));
-        Ok(Some(left.min(delay).max(LAST_STRETCH.min(delay))))
+        Ok(Some(left.min(delay).max(LAST_SECOND_POLL.min(delay))))
     }
 
     async fn start_timer(&self, marker: Pair, delay: Duration) -> Result<()> {

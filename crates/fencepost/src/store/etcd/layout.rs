@@ -1,9 +1,9 @@
 //! Which keys the store uses.
 //!
-//! A tab parts the fields of a key. Neither a lock name nor a path can hold one, so no two locks
-//! and no two stores overlap.
+//! A tab separates the fields of a key. Neither a lock name nor a path can contain one, so the key
+//! ranges of two locks or two stores never overlap.
 
-use super::wire::{Pair, Span};
+use super::proto::{Pair, Span};
 use crate::id::Id;
 use crate::name::Name;
 use crate::store::{EntryKey, Scope};
@@ -12,7 +12,7 @@ use crate::{Error, Result};
 const DEFAULT_PREFIX: &str = "/fencepost/";
 const MAX_PATH_BYTES: usize = 512;
 
-/// Starts the last part of Fencepost's keys where they lie among etcdctl's.
+/// With `compat=etcdctl`, the last part of each of Fencepost's keys starts with this.
 const OWN: &str = "fencepost-";
 
 #[derive(Clone, Debug)]
@@ -54,8 +54,24 @@ impl Layout {
         format!("{}meta", self.prefix).into()
     }
 
-    pub(super) fn record(&self, name: &Name) -> Vec<u8> {
-        format!("{}record\t{}", self.prefix, name.as_str()).into()
+    /// A key under the prefix that never exists.
+    pub(super) fn unused(&self) -> Vec<u8> {
+        format!("{}unused", self.prefix).into()
+    }
+
+    pub(super) fn record(&self, name: &Name, item: Option<Id>) -> Vec<u8> {
+        match item {
+            None => format!("{}record\t{}", self.prefix, name.as_str()).into(),
+            Some(id) => format!("{}{}\t{id}", self.item_section(), name.as_str()).into(),
+        }
+    }
+
+    pub(super) fn items(&self, name: &Name) -> Span {
+        span(&self.item_section(), Scope::Lock(name), '\t')
+    }
+
+    pub(super) fn item_in(&self, key: &[u8]) -> Option<Id> {
+        Id::parse(str::from_utf8(key).ok()?.rsplit_once('\t')?.1)
     }
 
     pub(super) fn entry(&self, key: &EntryKey) -> Vec<u8> {
@@ -117,11 +133,22 @@ impl Layout {
         Id::parse(id).map(|id| EntryKey { name, id })
     }
 
-    /// etcd's own lock names its key after the lease that it is on, which other data does not.
+    /// Whether a key has the form of an entry, ours or etcdctl's.
+    pub(super) fn may_be_entry(&self, key: &[u8]) -> bool {
+        let is_lease = |(_, last): (Name, &str)| u64::from_str_radix(last, 16).is_ok();
+        self.entry_in(key).is_some() || self.split(key).is_some_and(is_lease)
+    }
+
+    /// Whether this is an entry of `etcdctl lock`, whose key ends in the id of the lease that it is
+    /// on.
     pub(super) fn is_foreign_entry(&self, pair: &Pair) -> bool {
         self.etcdctl
             && pair.lease != 0
             && pair.key.ends_with(format!("/{:x}", pair.lease).as_bytes())
+    }
+
+    fn item_section(&self) -> String {
+        format!("{}item\t", self.prefix)
     }
 
     fn delays(&self) -> String {

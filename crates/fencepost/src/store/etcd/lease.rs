@@ -7,8 +7,8 @@ use futures_util::future::try_join_all;
 
 use super::Etcd;
 use super::batch::MAX_OPERATIONS;
-use super::fault::Reason;
-use super::wire::{KeepAlive, LeaseGrant, LeaseRevoke, Op, Pair, Range, TimeToLive, Txn};
+use super::error::Reason;
+use super::proto::{KeepAlive, LeaseGrant, LeaseRevoke, Op, Pair, Range, TimeToLive, Txn};
 use crate::id::Id;
 use crate::store::EntryKey;
 use crate::{Error, ErrorKind, Result};
@@ -24,7 +24,7 @@ impl Etcd {
     pub(super) async fn grant(&self, id: i64, ttl: Duration) -> Result<Duration> {
         let seconds = ttl.as_nanos().div_ceil(1_000_000_000) as i64;
         let granted = match self.cluster.call(LeaseGrant { id, seconds }).await {
-            Err(fault) if fault.reason == Reason::LeaseExists => {
+            Err(failure) if failure.reason == Reason::LeaseExists => {
                 let details = self.cluster.call(TimeToLive {
                     id,
                     with_keys: false,
@@ -42,8 +42,9 @@ impl Etcd {
     pub(super) async fn keep_alive(&self, id: i64) -> Result<Option<Vec<EntryKey>>> {
         let member = self.cluster.connection().await?;
         let renewed = member.call(KeepAlive { id }).await?;
-        // The leader answers a keep-alive alone, and may have been deposed. If a quorum then
-        // confirms the same term, any successor starts the lease afresh later than this call.
+        // The leader answers a keep-alive without asking a quorum, and may already be deposed. If a
+        // quorum read then shows the same term, any later leader takes over after this call began,
+        // and restarts the lease in full.
         let confirmed = member.call(Range::one(self.layout.meta())).await?;
         if confirmed.header.term != renewed.header.term {
             return Err(self.try_again("the leader changed during a renewal"));
@@ -51,7 +52,7 @@ impl Etcd {
         if renewed.seconds <= 0 {
             return Ok(None);
         }
-        // After the read, so that the member knows all entries that were acknowledged.
+        // This comes after the quorum read, so that the member has every acknowledged entry.
         let details = member
             .call(TimeToLive {
                 id,
@@ -61,48 +62,50 @@ impl Etcd {
         if details.seconds_granted <= 0 {
             return Ok(None);
         }
-        let tenants = self.seats.tenants(id);
+        let assignees = self.slots.assignees(id);
         let slots = details
             .keys
             .iter()
             .filter_map(|key| self.layout.entry_in(key));
-        let (used_again, mut entries): (Vec<_>, Vec<_>) =
-            slots.partition(|slot| tenants.contains_key(&slot.id));
-        let chunks = used_again.chunks(MAX_OPERATIONS);
-        let occupants = Vec::from_iter(chunks.map(|slots| self.occupants(slots, &tenants)));
-        entries.extend(try_join_all(occupants).await?.into_iter().flatten());
+        let (reused, mut entries): (Vec<_>, Vec<_>) =
+            slots.partition(|slot| assignees.contains_key(&slot.id));
+        let chunks = reused.chunks(MAX_OPERATIONS);
+        let reads = Vec::from_iter(chunks.map(|slots| self.assignees_present(slots, &assignees)));
+        entries.extend(try_join_all(reads).await?.into_iter().flatten());
         Ok(Some(entries))
     }
 
-    /// The tenants that are in their slots. After a restore, an earlier entry may be there. It is
-    /// given by its slot, which is no one's id, so that it is removed as a stray.
-    async fn occupants(
+    /// Reads reused keys, and returns the entries that are really in them.
+    ///
+    /// A restore can bring back a key's earlier entry. That one is returned under the slot's id,
+    /// which no caller owns, so that it is removed as a stray.
+    async fn assignees_present(
         &self,
         slots: &[EntryKey],
-        tenants: &HashMap<Id, Id>,
+        assignees: &HashMap<Id, Id>,
     ) -> Result<Vec<EntryKey>> {
         let gets = slots.iter().map(|slot| Op::get(self.layout.entry(slot)));
         let txn = Txn::when(Vec::new(), gets.collect());
         let mut outcomes = self.cluster.call(txn).await?.into_outcomes();
-        let mut occupants = Vec::new();
+        let mut present = Vec::new();
         for slot in slots {
-            let tenant = EntryKey {
+            let assignee = EntryKey {
                 name: slot.name.clone(),
-                id: tenants[&slot.id],
+                id: assignees[&slot.id],
             };
-            let is_tenant = |pair: &Pair| matches!(self.own(&tenant, pair), Ok(Some(_)));
+            let is_assignee = |pair: &Pair| matches!(self.own(&assignee, pair), Ok(Some(_)));
             match self.expected(outcomes.pairs())?.first() {
-                Some(pair) if is_tenant(pair) => occupants.push(tenant),
-                Some(_) if self.seats.evict(slot.id, tenant.id) => occupants.push(slot.clone()),
+                Some(pair) if is_assignee(pair) => present.push(assignee),
+                Some(_) if self.slots.unassign(slot.id, assignee.id) => present.push(slot.clone()),
                 _ => {}
             }
         }
-        Ok(occupants)
+        Ok(present)
     }
 
     pub(super) async fn end_lease(&self, id: i64) -> Result<()> {
         match self.cluster.call(LeaseRevoke { id }).await {
-            Err(fault) if fault.reason != Reason::LeaseMissing => Err(fault.error),
+            Err(failure) if failure.reason != Reason::LeaseMissing => Err(failure.error),
             _ => Ok(()),
         }
     }

@@ -5,21 +5,23 @@ mod batch;
 mod cluster;
 mod connection;
 mod delay;
-mod examine;
-mod fault;
-mod flat;
+mod diagnose;
+mod error;
+mod fast_path;
 mod layout;
 mod lease;
-mod line;
-mod listing;
-mod meta;
-mod question;
+mod list;
+mod plan;
+mod proto;
 mod queue;
-mod roster;
-mod seats;
+mod queue_cache;
+mod records;
+mod setup;
+mod slots;
+mod url;
 mod values;
+mod waiters;
 mod watch;
-mod wire;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -29,64 +31,79 @@ use async_trait::async_trait;
 
 use self::cluster::Cluster;
 use self::layout::Layout;
-use self::meta::Meta;
-use self::seats::Seats;
+use self::setup::Meta;
+use self::slots::KeySlots;
 use self::watch::Watches;
-use super::address::Address;
-use super::{Backend, EntryKey, Listed, Reply, Request, Scope, Watch};
+use super::{
+    AdminStore, Backend, Capabilities, EntryKey, LeaseStore, Listed, QueueStore, RecordStore,
+    Reply, Request, Scope, Watch,
+};
 use crate::id::Id;
 use crate::name::Name;
 use crate::{Finding, Issuer, Result, Token};
 
-const DEFAULT_PORT: u16 = 2379;
-
-/// That many records still fit etcd's default request size of 1.5 MiB.
 const BATCH_LIMIT: usize = 64;
 
-/// A key's bytes beside its prefix and its lock's name, with their framing in an answer.
+/// What a key adds to a response, apart from the prefix and the lock's name.
 const KEY_OVERHEAD: usize = 48;
 
 struct Etcd {
     cluster: Arc<Cluster>,
     layout: Layout,
     meta: Mutex<Option<Arc<Meta>>>,
-    seats: Seats,
+    slots: KeySlots,
     watches: Watches,
 }
 
 pub(super) fn from_url(url: &str) -> Result<Arc<dyn Backend>> {
-    let address = Address::parse(url, DEFAULT_PORT, &["compat"])?;
-    let layout = Layout::new(
-        &address.path,
-        address.choice("compat", &["etcdctl"])?.is_some(),
-    )?;
-    let cluster = Arc::new(Cluster::new(address, layout.meta())?);
+    let url::Settings {
+        endpoints,
+        access,
+        layout,
+    } = url::parse(url)?;
+    let cluster = Arc::new(Cluster::new(endpoints, access, layout.meta()));
     Ok(Arc::new(Etcd {
         watches: Watches::new(cluster.clone(), layout.clone()),
         cluster,
         layout,
         meta: Mutex::default(),
-        seats: Seats::default(),
+        slots: KeySlots::default(),
     }))
 }
 
 #[async_trait]
 impl Backend for Etcd {
-    fn lacks_modes(&self) -> Option<&'static str> {
-        self.layout.etcdctl.then_some("with compat=etcdctl it shares its keys with `etcdctl lock`, which would not honour that")
+    fn capabilities(&self) -> Capabilities {
+        let modes = match self.layout.etcdctl {
+            true => Err(
+                "with compat=etcdctl it shares its keys with `etcdctl lock`, which would not honour that",
+            ),
+            false => Ok(()),
+        };
+        Capabilities {
+            tokens: Ok(()),
+            modes,
+        }
     }
 
-    fn batch_limit(&self) -> usize {
-        BATCH_LIMIT
+    async fn connect(&self) -> Result<()> {
+        self.load_meta().await
     }
 
-    /// A renewal's answer lists the keys on its lease.
+    async fn exists(&self) -> Result<bool> {
+        Ok(self.find_meta().await?.is_some())
+    }
+
+    fn forget_connections(&self) {
+        self.cluster.forget_connection();
+    }
+}
+
+#[async_trait]
+impl LeaseStore for Etcd {
+    /// The response to a renewal lists every key on the lease, so their size is limited.
     fn weight(&self, name: &Name) -> usize {
         self.layout.prefix.len() + name.as_str().len() + KEY_OVERHEAD
-    }
-
-    async fn greet(&self) -> Result<()> {
-        self.first_meta().await
     }
 
     async fn open_lease(&self, lease: Id, ttl: Duration) -> Result<Duration> {
@@ -99,28 +116,49 @@ impl Backend for Etcd {
 
     async fn close_lease(&self, lease: Id) -> Result<()> {
         let lease = lease::number(lease);
-        self.seats.forget_lease(lease);
+        self.slots.forget_lease(lease);
         self.end_lease(lease).await
+    }
+}
+
+#[async_trait]
+impl QueueStore for Etcd {
+    fn batch_limit(&self) -> usize {
+        BATCH_LIMIT
     }
 
     async fn apply(&self, batch: &[Request]) -> Result<Vec<Result<Reply>>> {
         self.answer_all(batch).await
     }
 
-    fn watch_at_once(&self, entry: &EntryKey, _: Id) -> Option<Box<dyn Watch>> {
-        self.watches.standing(&entry.name)
+    fn watch_without_request(&self, entry: &EntryKey, _: Id) -> Option<Box<dyn Watch>> {
+        self.watches.watch_if_running(&entry.name)
     }
 
     async fn watch(&self, entry: &EntryKey, _: Id) -> Result<Box<dyn Watch>> {
         Ok(self.watches.watch(&entry.name))
     }
+}
 
+#[async_trait]
+impl RecordStore for Etcd {
+    async fn items(&self, name: &Name) -> Result<Vec<(Id, String)>> {
+        self.read_items(name).await
+    }
+
+    async fn delete_items(&self, name: &Name, items: &[(Id, String)]) -> Result<()> {
+        self.delete_unchanged(name, items).await
+    }
+}
+
+#[async_trait]
+impl AdminStore for Etcd {
     async fn list(&self, scope: Scope<'_>) -> Result<Vec<Listed>> {
         self.listing(scope).await
     }
 
     async fn revoke(&self, name: &Name, handle: &str) -> Result<bool> {
-        self.end_entry(name, handle).await
+        self.revoke_entry(name, handle).await
     }
 
     async fn issuer(&self) -> Result<Issuer> {
@@ -131,12 +169,8 @@ impl Backend for Etcd {
         self.raise_tokens(above).await
     }
 
-    async fn examine(&self) -> Result<Vec<Finding>> {
-        self.findings().await
-    }
-
-    fn forget_connections(&self) {
-        self.cluster.forget_connection();
+    async fn diagnose(&self) -> Result<Vec<Finding>> {
+        self.diagnose().await
     }
 }
 

@@ -5,16 +5,16 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use super::Etcd;
-use super::meta::Meta;
-use super::wire::Pair;
+use super::proto::Pair;
+use super::setup::Meta;
 use crate::id::Id;
 use crate::name::Name;
-use crate::store::{Listed, NewEntry, Owner, Ticket, damaged, tokens_exhausted};
+use crate::store::{IssuedToken, Listed, NewEntry, Owner, damaged, tokens_exhausted};
 use crate::{Error, Issuer, Mode, Result, Token};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Entry {
-    /// The entry's id, since its key may have been another's before.
+    /// The entry's id. The key does not tell it, since keys are reused.
     pub(super) grant: String,
     pub(super) mode: String,
     issuer: String,
@@ -22,18 +22,18 @@ pub(super) struct Entry {
     offset: i64,
     host: String,
     pid: u32,
-    /// By its owner's clock, since etcd tells no time.
+    /// By the owner's clock, since etcd has no timestamps.
     added_ms: u64,
 }
 
 /// The part of an [`Entry`] that others in its queue read.
 #[derive(Deserialize)]
-pub(super) struct Label<'a> {
+pub(super) struct EntrySummary<'a> {
     pub(super) grant: &'a str,
     pub(super) mode: &'a str,
 }
 
-/// Outlives its entry unless that is released.
+/// A lock-delay's marker, which stays if its entry ends without a release.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Marker {
     pub(super) delay_ms: u64,
@@ -69,12 +69,12 @@ impl Etcd {
         Mode::from_code(code).ok_or_else(|| damaged(self, "an entry has an unknown mode"))
     }
 
-    pub(super) fn ticket(&self, entry: &Entry, created: i64, floor: i64) -> Result<Ticket> {
+    pub(super) fn issued(&self, entry: &Entry, created: i64, floor: i64) -> Result<IssuedToken> {
         let number = created
             .checked_add(entry.offset)
             .ok_or_else(|| tokens_exhausted(self))?;
         match (Id::parse(&entry.issuer), Token::new(number)) {
-            (Some(id), Some(token)) => Ok(Ticket {
+            (Some(id), Some(token)) => Ok(IssuedToken {
                 issuer: Issuer(id),
                 token,
                 floor,
@@ -94,7 +94,7 @@ impl Etcd {
             name,
             handle,
             mode: self.mode_of(&entry.mode)?,
-            token: Some(self.ticket(&entry, created, 0)?.token),
+            token: Some(self.issued(&entry, created, 0)?.token),
             age: Some(since_epoch().saturating_sub(Duration::from_millis(entry.added_ms))),
             owner: Some(Owner {
                 host: entry.host.into(),
@@ -112,7 +112,7 @@ impl Etcd {
         )
     }
 
-    /// For the parts of an answer that every etcd sends.
+    /// Unwraps a part of a response that etcd always sends.
     pub(super) fn expected<T>(&self, part: Option<T>) -> Result<T> {
         part.ok_or_else(|| damaged(self, "its answer does not match the request"))
     }

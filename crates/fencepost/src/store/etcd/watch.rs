@@ -1,7 +1,7 @@
-//! Wake-ups: one stream, with a standing watch on each queue that this process waits in.
+//! Wake-ups: one gRPC stream, with a watch on each queue that this process waits in.
 //!
-//! A watch always starts at the present, and its waiters look again once it stands. So no
-//! revision is kept that compaction or a restore could spoil.
+//! A watch starts at the current revision, and its waiters read their position again once it is
+//! established. So no stored revision can be invalidated by a compaction or a restore.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
@@ -14,9 +14,9 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use super::cluster::Cluster;
 use super::connection::Connection;
 use super::layout::Layout;
-use super::line::{Line, Waiter};
-use super::roster::Roster;
-use super::wire::{Range, WITHOUT_PUTS, WatchAnswer, WatchCancel, WatchCreate, WatchRequest};
+use super::proto::{Range, WITHOUT_PUTS, WatchAnswer, WatchCancel, WatchCreate, WatchRequest};
+use super::queue_cache::QueueCache;
+use super::waiters::{QueueWaiters, Waiter};
 use crate::name::Name;
 use crate::store::{Scope, Watch};
 use crate::sync::{OwnedTask, locked};
@@ -40,7 +40,7 @@ struct Listener {
 #[derive(Default)]
 struct Queues {
     ids: HashMap<Name, i64>,
-    by_id: BTreeMap<i64, (Name, Arc<Mutex<Line>>)>,
+    by_id: BTreeMap<i64, (Name, Arc<Mutex<QueueWaiters>>)>,
     last_id: i64,
 }
 
@@ -59,48 +59,48 @@ impl Watches {
     }
 
     /// A watch on a queue that this process already listens to.
-    pub(super) fn standing(&self, name: &Name) -> Option<Box<dyn Watch>> {
-        Some(Waiter::on(locked(&self.listener.queues).line(name)?))
+    pub(super) fn watch_if_running(&self, name: &Name) -> Option<Box<dyn Watch>> {
+        Some(Waiter::on(locked(&self.listener.queues).waiters(name)?))
     }
 
     pub(super) fn watch(&self, name: &Name) -> Box<dyn Watch> {
-        let line = self.listener.subscribe(name);
+        let waiters = self.listener.subscribe(name);
         let mut task = locked(&self.task);
         if !task.as_ref().is_some_and(OwnedTask::is_running) {
             *task = Some(OwnedTask::spawn(self.listener.clone().run()));
         }
-        Waiter::on(line)
+        Waiter::on(waiters)
     }
 
-    /// Only a queue that is watched has a roster.
-    pub(super) fn with_roster<T>(
+    /// Runs `work` on a queue's cache. Only a watched queue has one.
+    pub(super) fn with_cache<T>(
         &self,
         name: &Name,
-        work: impl FnOnce(&mut Roster) -> T,
+        work: impl FnOnce(&mut QueueCache) -> T,
     ) -> Option<T> {
-        let line = locked(&self.listener.queues).line(name)?;
-        Some(work(&mut locked(&line).roster))
+        let waiters = locked(&self.listener.queues).waiters(name)?;
+        Some(work(&mut locked(&waiters).cache))
     }
 }
 
 impl Queues {
-    fn line(&self, name: &Name) -> Option<Arc<Mutex<Line>>> {
+    fn waiters(&self, name: &Name) -> Option<Arc<Mutex<QueueWaiters>>> {
         Some(self.by_id.get(self.ids.get(name)?)?.1.clone())
     }
 }
 
 impl Listener {
-    fn subscribe(&self, name: &Name) -> Arc<Mutex<Line>> {
+    fn subscribe(&self, name: &Name) -> Arc<Mutex<QueueWaiters>> {
         let queues = &mut *locked(&self.queues);
-        queues.line(name).unwrap_or_else(|| {
-            let line = Arc::<Mutex<Line>>::default();
+        queues.waiters(name).unwrap_or_else(|| {
+            let waiters = Arc::<Mutex<QueueWaiters>>::default();
             queues.last_id += 1;
             queues.ids.insert(name.clone(), queues.last_id);
             queues
                 .by_id
-                .insert(queues.last_id, (name.clone(), line.clone()));
+                .insert(queues.last_id, (name.clone(), waiters.clone()));
             self.added.notify_one();
-            line
+            waiters
         })
     }
 
@@ -138,7 +138,7 @@ impl Listener {
         let mut next_sweep = Instant::now() + SWEEP;
         loop {
             tokio::select! {
-                answer = answers.message() => self.pass_on(answer.ok()??)?,
+                answer = answers.message() => self.dispatch(answer.ok()??)?,
                 () = self.added.notified() => requested = self.create_after(requested, &requests)?,
                 () = sleep_until(next_sweep) => {
                     next_sweep = Instant::now() + SWEEP;
@@ -177,33 +177,33 @@ impl Listener {
 
     /// `None` if the server has refused or ended a watch: its auth token expired, or it fell
     /// behind a compaction.
-    fn pass_on(&self, answer: WatchAnswer) -> Option<()> {
+    fn dispatch(&self, answer: WatchAnswer) -> Option<()> {
         let queues = locked(&self.queues);
-        let Some((name, line)) = queues.by_id.get(&answer.id) else {
+        let Some((name, waiters)) = queues.by_id.get(&answer.id) else {
             // A refusal carries no id; anything else is about a watch that was swept.
             return (!(answer.created && answer.canceled)).then_some(());
         };
         if answer.canceled {
             return None;
         }
-        let mut line = locked(line);
+        let mut waiters = locked(waiters);
         if answer.created {
-            line.start_over();
+            waiters.wake_all();
         }
         for event in &answer.events {
             if let Some(slot) = self.layout.slot_in(name, &event.pair.key) {
-                line.deleted(slot, event.pair.modified);
+                waiters.deleted(slot, event.pair.modified);
             }
         }
         Some(())
     }
 
-    /// Forgets the queues that no one waits in, and returns their ids.
+    /// Forgets the queues that no one waits in, and returns the ids of their watches.
     fn sweep(&self) -> Vec<i64> {
         let Queues { ids, by_id, .. } = &mut *locked(&self.queues);
         let mut idle = Vec::new();
-        by_id.retain(|_, (name, line)| {
-            let wanted = Arc::strong_count(line) > 1;
+        by_id.retain(|_, (name, waiters)| {
+            let wanted = Arc::strong_count(waiters) > 1;
             if !wanted {
                 idle.extend(ids.remove(name));
             }

@@ -3,16 +3,20 @@
 use std::collections::HashSet;
 
 use serde::Deserialize;
+use tokio_postgres::error::SqlState;
 
 use super::Postgres;
 use super::calls::{Argument, Returned, call, call_on, uuid};
+use super::connection::Failure;
 use crate::name::Name;
-use crate::store::{EntryKey, NewEntry, Reply, Request, Ticket, in_order, tokens_exhausted};
+use crate::store::{
+    EntryKey, IssuedToken, NewEntry, Numbered, Reply, Request, in_order, tokens_exhausted,
+};
 use crate::{Issuer, Result, Token};
 
-/// Requests that one call answers, and their places in the batch.
+/// Requests that one call answers, and their positions in the batch.
 struct Group<'a> {
-    places: Vec<usize>,
+    positions: Vec<usize>,
     requests: Vec<&'a Request>,
 }
 
@@ -22,50 +26,104 @@ type Added = Option<(String, i64, Vec<Outcome>)>;
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Outcome {
-    First(i64),
+    /// The lock was free.
+    Token(i64),
     Other(Returned),
 }
 
 impl Postgres {
     pub(super) async fn answer_all(&self, batch: &[Request]) -> Result<Vec<Result<Reply>>> {
-        // All clients take their turns in the order of the names, so that none deadlock.
-        let mut order: Vec<usize> = (0..batch.len()).collect();
-        order.sort_by_key(|&at| batch[at].name());
-        let groups = groups(batch, &order);
-        let takes_turn = |request: &&Request| !matches!(request, Request::Look { .. });
+        let names: Vec<&Name> = batch.iter().map(Request::name).collect();
+        let blocked = self.blocked.check(&self.connections, &names).await?;
+        let (mut replies, mut order) = (Vec::with_capacity(batch.len()), Vec::new());
+        for (at, request) in batch.iter().enumerate() {
+            let early = match blocked.get(request.name()) {
+                Some(error) if takes_turn(request) => Some(Err(error.clone())),
+                _ => self.answer_on_old_schema(request).await.transpose(),
+            };
+            match early {
+                Some(reply) => replies.push((at, reply)),
+                None => order.push(at),
+            }
+        }
+        // All clients take the advisory locks in the order of the names, so that none deadlock.
+        order.sort_by_key(|&at| names[at]);
+        replies.extend(match self.transact(batch, &order).await {
+            Err(timeout) if timeout.is(&SqlState::LOCK_NOT_AVAILABLE) => {
+                self.answer_each_lock(batch, &order, timeout).await?
+            }
+            outcome => outcome?,
+        });
+        Ok(in_order(replies))
+    }
+
+    /// After a batch has timed out, gives each lock that is not blocked a transaction of its own.
+    async fn answer_each_lock(
+        &self,
+        batch: &[Request],
+        order: &[usize],
+        timeout: Failure,
+    ) -> Result<Vec<Numbered>> {
+        let locks = order.chunk_by(|&one, &other| batch[one].name() == batch[other].name());
+        let names: Vec<&Name> = locks.clone().map(|lock| batch[lock[0]].name()).collect();
+        let blocked = self.blocked.find(&self.connections, &names).await?;
+        let mut replies = Vec::with_capacity(order.len());
+        for (lock, name) in locks.zip(&names) {
+            let outcome = match blocked.get(*name) {
+                Some(error) => Err(error.clone()),
+                None if names.len() == 1 => Err(timeout.error.clone()),
+                None => self.transact(batch, lock).await.map_err(Into::into),
+            };
+            match outcome {
+                Ok(answered) => replies.extend(answered),
+                Err(error) => replies.extend(lock.iter().map(|&at| (at, Err(error.clone())))),
+            }
+        }
+        Ok(replies)
+    }
+
+    /// Sends the requests at the positions in `order`, as one transaction.
+    async fn transact(&self, batch: &[Request], order: &[usize]) -> Result<Vec<Numbered>, Failure> {
+        if order.is_empty() {
+            return Ok(Vec::new());
+        }
+        let groups = groups(batch, order);
         let mut statements = String::new();
         if groups
             .iter()
-            .filter(|group| takes_turn(&group.requests[0]))
+            .filter(|group| takes_turn(group.requests[0]))
             .count()
             > 1
         {
-            let requests = order.iter().map(|&at| &batch[at]).filter(takes_turn);
-            let names: Vec<&Name> = requests.map(Request::name).collect();
-            statements = call("take_turns", &[Argument::Names(&names)]);
+            let requests = order
+                .iter()
+                .map(|&at| &batch[at])
+                .filter(|request| takes_turn(request));
+            let names: Vec<&str> = requests.map(|request| request.name().as_str()).collect();
+            statements = call("take_turns", &[Argument::Texts(&names)]);
         }
         statements.extend(groups.iter().map(Group::call));
 
-        let rows = self.requests.transact(&statements).await?;
+        let rows = self.connections.transact(&statements).await?;
         let mut replies = Vec::with_capacity(order.len());
         for (group, row) in groups.iter().rev().zip(rows.iter().rev()) {
             replies.extend(
                 group
-                    .places
+                    .positions
                     .iter()
                     .copied()
                     .zip(self.replies(&group.requests, row)?),
             );
         }
         if replies.len() != order.len() {
-            return Err(self.bad_row());
+            return Err(self.bad_row().into());
         }
-        Ok(in_order(replies))
+        Ok(replies)
     }
 
     fn replies(&self, requests: &[&Request], row: &str) -> Result<Vec<Result<Reply>>> {
         Ok(match requests[0] {
-            Request::Add(new) => match self.requests.parse::<Added>(row)? {
+            Request::Add(new) => match self.connections.parse::<Added>(row)? {
                 Some((issuer, floor, outcomes)) => {
                     let issuer = Issuer(uuid(&issuer).ok_or_else(|| self.bad_row())?);
                     let reply = |outcome| self.added(new, issuer, floor, outcome);
@@ -74,27 +132,27 @@ impl Postgres {
                 None => vec![Ok(Reply::LeaseEnded); requests.len()],
             },
             Request::Remove(_) => {
-                let removed: Vec<String> = self.requests.parse(row)?;
+                let removed: Vec<String> = self.connections.parse(row)?;
                 let removed: HashSet<_> = removed.iter().filter_map(|id| uuid(id)).collect();
                 let keys = requests.iter().filter_map(|request| grouped_key(request));
                 keys.map(|key| Ok(Reply::done_if(removed.contains(&key.id))))
                     .collect()
             }
-            _ => vec![self.reply(self.requests.parse(row)?)],
+            _ => vec![self.reply(self.connections.parse(row)?)],
         })
     }
 
     fn added(&self, new: &NewEntry, issuer: Issuer, floor: i64, outcome: Outcome) -> Result<Reply> {
         let token = match outcome {
-            Outcome::First(token) => Token::new(token).ok_or_else(|| self.bad_row())?,
+            Outcome::Token(token) => Token::new(token).ok_or_else(|| self.bad_row())?,
             Outcome::Other(returned) => return self.reply(returned),
         };
-        let ticket = Ticket {
+        let issued = IssuedToken {
             issuer,
             token,
             floor,
         };
-        Ok(Reply::first(new.mode, Some(ticket)))
+        Ok(Reply::first(new.mode, Some(issued)))
     }
 
     fn reply(&self, returned: Returned) -> Result<Reply> {
@@ -103,6 +161,11 @@ impl Postgres {
             returned => returned.into_reply().ok_or_else(|| self.bad_row()),
         }
     }
+}
+
+/// Whether the request waits for its lock's advisory lock.
+fn takes_turn(request: &Request) -> bool {
+    !matches!(request, Request::ReadPosition { .. })
 }
 
 /// Reads come first, as they do among the requests for one lock.
@@ -115,11 +178,11 @@ fn groups<'a>(batch: &'a [Request], order: &[usize]) -> Vec<Group<'a>> {
             .find(|group| share_a_call(group.requests[0], request))
         {
             Some(group) => {
-                group.places.push(at);
+                group.positions.push(at);
                 group.requests.push(request);
             }
             None => groups.push(Group {
-                places: vec![at],
+                positions: vec![at],
                 requests: vec![request],
             }),
         }
@@ -153,8 +216,8 @@ impl Group<'_> {
             .requests
             .iter()
             .filter_map(|request| grouped_key(request));
-        let (names, ids): (Vec<_>, Vec<_>) = keys.map(|key| (&key.name, key.id)).unzip();
-        let (names, ids) = (Argument::Names(&names), Argument::Ids(&ids));
+        let (names, ids): (Vec<_>, Vec<_>) = keys.map(|key| (key.name.as_str(), key.id)).unzip();
+        let (names, ids) = (Argument::Texts(&names), Argument::Ids(&ids));
         match self.requests[0] {
             Request::Add(new) => call(
                 "add",
@@ -169,16 +232,27 @@ impl Group<'_> {
                 ],
             ),
             Request::Remove(_) => call("remove", &[names, ids]),
-            Request::Look { key, .. } => call_on("look", key, vec![]),
-            Request::Arm { key, delay } => call_on("arm", key, vec![Argument::Millis(*delay)]),
-            Request::Read(name) => {
-                call("read_record", &[Argument::Bytes(name.as_str().as_bytes())])
+            Request::ReadPosition { key, .. } => call_on("look", key, vec![]),
+            Request::SetDelay { key, delay } => call_on("arm", key, vec![Argument::Millis(*delay)]),
+            Request::ReadRecord { name, item: None } => {
+                call("read_record", &[Argument::name(name)])
             }
-            Request::Write { key, token, record } => {
-                let record = record.as_ref().map(|text| Argument::Bytes(text.as_bytes()));
+            Request::ReadRecord {
+                name,
+                item: Some(item),
+            } => call("read_item", &[Argument::name(name), Argument::Id(*item)]),
+            Request::WriteRecord {
+                key,
+                token,
+                item,
+                previous,
+                record,
+            } => {
+                let [previous, record] = [previous, record]
+                    .map(|text| text.as_ref().map(|text| Argument::Bytes(text.as_bytes())));
                 let token = token.map(|token| Argument::Number(token.get()));
-                let arguments = [token, record].map(|given| given.unwrap_or(Argument::Null));
-                call_on("write_record", key, arguments.into())
+                let arguments = [token, item.map(Argument::Id), previous, record];
+                call_on("replace_record", key, arguments.map(Argument::maybe).into())
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Calls to the functions of `schema.sql`, and what they return.
+//! Calls to the functions of `sql/functions/`, and what they return.
 //!
 //! Each transaction is one message of the simple protocol, which the server runs whole or not at
 //! all: a client that is paused holds no database lock, and PgBouncer has nothing to track. That
@@ -13,15 +13,16 @@ use serde::Deserialize;
 
 use crate::id::{Hex, Id};
 use crate::name::Name;
-use crate::store::{Ahead, EntryKey, Listed, Owner, Reply, Standing, Ticket};
+use crate::store::{Ahead, EntryKey, IssuedToken, Position, Reply};
 use crate::{Issuer, Mode, Token};
 
-/// A lease that has run out but is locked for the moment is looked at no more often than this.
+/// An expired lease stays ahead while its row is locked. This keeps a waiter from spinning on it.
 const SHORTEST_WAIT: Duration = Duration::from_millis(10);
 
 pub(super) enum Argument<'a> {
     Bytes(&'a [u8]),
-    Names(&'a [&'a Name]),
+    /// An array of `bytea`.
+    Texts(&'a [&'a str]),
     Id(Id),
     Ids(&'a [Id]),
     Mode(Mode),
@@ -29,6 +30,16 @@ pub(super) enum Argument<'a> {
     Millis(Duration),
     Flag(bool),
     Null,
+}
+
+impl<'a> Argument<'a> {
+    pub(super) fn name(name: &'a Name) -> Self {
+        Self::Bytes(name.as_str().as_bytes())
+    }
+
+    pub(super) fn maybe(argument: Option<Self>) -> Self {
+        argument.unwrap_or(Self::Null)
+    }
 }
 
 pub(super) fn call(function: &str, arguments: &[Argument<'_>]) -> String {
@@ -42,10 +53,10 @@ impl Display for Argument<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Bytes(bytes) => write!(f, r"E'\\x{}'", Hex(bytes)),
-            Self::Names(names) => {
+            Self::Texts(texts) => {
                 // The backslash is doubled for the string, and again for the array.
-                let element = |name: &&Name| format!(r"\\\\x{}", Hex(name.as_str().as_bytes()));
-                write!(f, "E'{{{}}}'", Commas(names.iter().map(element)))
+                let element = |text: &&str| format!(r"\\\\x{}", Hex(text.as_bytes()));
+                write!(f, "E'{{{}}}'", Commas(texts.iter().map(element)))
             }
             Self::Id(id) => write!(f, "'{id}'"),
             Self::Ids(ids) => write!(f, "'{{{}}}'", Commas(ids.iter())),
@@ -70,19 +81,9 @@ impl<I: Clone + Iterator<Item: Display>> Display for Commas<I> {
 }
 
 pub(super) fn call_on(function: &str, key: &EntryKey, more: Vec<Argument<'_>>) -> String {
-    let mut arguments = vec![
-        Argument::Bytes(key.name.as_str().as_bytes()),
-        Argument::Id(key.id),
-    ];
+    let mut arguments = vec![Argument::name(&key.name), Argument::Id(key.id)];
     arguments.extend(more);
     call(function, &arguments)
-}
-
-#[derive(Deserialize)]
-pub(super) struct Description {
-    pub(super) format: i64,
-    #[serde(default)]
-    pub(super) issuer: String,
 }
 
 #[derive(Deserialize)]
@@ -107,24 +108,12 @@ pub(super) struct Queued {
     delay_ms: Option<u64>,
 }
 
-#[derive(Deserialize)]
-pub(super) struct ListedRow {
-    name: String,
-    id: String,
-    mode: String,
-    token: i64,
-    host: String,
-    pid: u32,
-    age_ms: u64,
-    delay_ms: Option<u64>,
-}
-
-// Each of these gives `None` for what no version of Fencepost can have stored.
+// The conversions below give `None` for data that no version of Fencepost can have stored.
 
 impl Returned {
     pub(super) fn into_reply(self) -> Option<Reply> {
         Some(match self {
-            Self::Queued(queued) => Reply::Queued(queued.into_standing()?),
+            Self::Queued(queued) => Reply::Queued(queued.into_position()?),
             Self::Occupied => Reply::Occupied(unnamed(Mode::Exclusive, Duration::ZERO)),
             Self::Done => Reply::Done,
             Self::Absent => Reply::Absent,
@@ -136,40 +125,21 @@ impl Returned {
 }
 
 impl Queued {
-    fn into_standing(self) -> Option<Standing> {
+    fn into_position(self) -> Option<Position> {
         let mut ahead = Vec::new();
         for (mode, count, ends_in) in self.ahead.unwrap_or_default() {
             let entry = unnamed(Mode::from_code(&mode)?, Duration::from_millis(ends_in));
             ahead.extend(std::iter::repeat_n(entry, count));
         }
-        Some(Standing {
+        Some(Position {
             mode: Mode::from_code(&self.mode)?,
-            ticket: Some(Ticket {
+            issued: Some(IssuedToken {
                 issuer: Issuer(uuid(&self.issuer)?),
                 token: Token::new(self.token)?,
                 floor: self.floor,
             }),
             ahead,
             delay: self.delay_ms.map(Duration::from_millis),
-        })
-    }
-}
-
-impl ListedRow {
-    pub(super) fn into_listed(self) -> Option<Listed> {
-        let key = entry_key(&self.name, &self.id)?;
-        Some(Listed {
-            name: key.name,
-            handle: key.id.to_string(),
-            mode: Mode::from_code(&self.mode)?,
-            token: Some(Token::new(self.token)?),
-            owner: Some(Owner {
-                host: text(&self.host)?.into(),
-                pid: self.pid,
-            }),
-            age: Some(Duration::from_millis(self.age_ms)),
-            delay: self.delay_ms.map(Duration::from_millis),
-            foreign: false,
         })
     }
 }
@@ -185,7 +155,7 @@ pub(super) fn uuid(text: &str) -> Option<Id> {
     Id::parse(&text.replace('-', ""))
 }
 
-fn text(base64: &str) -> Option<String> {
+pub(super) fn text(base64: &str) -> Option<String> {
     String::from_utf8(STANDARD.decode(base64.replace('\n', "")).ok()?).ok()
 }
 

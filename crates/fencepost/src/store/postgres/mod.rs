@@ -1,51 +1,57 @@
-//! The Postgres store, on at most two connections: one for requests, and one for renewals and
-//! wake-ups.
+//! The Postgres store. Its logic is in the SQL functions of `sql/`, which this module calls.
 
 mod batch;
-mod bell;
+mod blocked;
 mod calls;
-mod examine;
-mod line;
+mod connection;
+mod diagnose;
+mod lease;
+mod list;
+mod records;
 mod setup;
+mod watch;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use async_trait::async_trait;
 
-use self::bell::Bell;
-use self::calls::{Argument, ListedRow, Returned, call, call_on, entry_key};
-use self::line::Line;
-use super::doorbell::Waiters;
-use super::{Backend, EntryKey, Listed, Reply, Request, Scope, Watch, damaged};
+use self::blocked::BlockedLocks;
+use self::calls::{Argument, call};
+use self::connection::Connections;
+use self::watch::Notifier;
+use super::{
+    AdminStore, Backend, EntryKey, LeaseStore, Listed, QueueStore, RecordStore, Reply, Request,
+    Scope, Watch, damaged,
+};
 use crate::id::Id;
 use crate::libpq::Target;
 use crate::name::Name;
 use crate::{Error, Finding, Issuer, Result, Token};
 
 pub(super) struct Postgres {
-    requests: Arc<Line>,
-    renewals: Arc<Line>,
-    bell: Arc<Bell>,
+    connections: Arc<Connections>,
+    notifier: Arc<Notifier>,
+    blocked: BlockedLocks,
+    /// The schema's version when it was last read, or 0.
+    version: AtomicUsize,
 }
 
 impl Postgres {
     pub(super) fn new(url: &str) -> Result<Self> {
-        let (target, waiters) = (Target::parse(url)?, Waiters::default());
-        // It wakes no one: behind a pooler it could hear its own probe, on a borrowed backend.
-        let requests = Arc::new(Line::new(target.clone(), Waiters::default()));
-        let renewals = Arc::new(Line::new(target, waiters.clone()));
-        let bell = Bell::new(waiters, requests.clone(), renewals.clone());
+        let connections = Arc::new(Connections::new(Target::parse(url)?));
         Ok(Self {
-            requests,
-            renewals,
-            bell,
+            notifier: Notifier::new(connections.clone()),
+            connections,
+            blocked: BlockedLocks::default(),
+            version: AtomicUsize::new(0),
         })
     }
 
     async fn perform(&self, function: &str, arguments: &[Argument<'_>]) -> Result<()> {
-        self.requests
+        self.connections
             .ask::<bool>(&call(function, arguments))
             .await
             .map(drop)
@@ -58,75 +64,79 @@ impl Postgres {
 
 #[async_trait]
 impl Backend for Postgres {
-    fn batch_limit(&self) -> usize {
-        // Each request takes a slot in the server's lock table, which has 64 per connection.
-        64
+    async fn connect(&self) -> Result<()> {
+        self.set_up().await
     }
 
+    async fn exists(&self) -> Result<bool> {
+        Ok(self.find_schema().await?.is_some())
+    }
+
+    fn forget_connections(&self) {
+        self.connections.close();
+    }
+}
+
+#[async_trait]
+impl LeaseStore for Postgres {
     async fn open_lease(&self, lease: Id, ttl: Duration) -> Result<Duration> {
         let arguments = [Argument::Id(lease), Argument::Millis(ttl)];
         self.perform("open_lease", &arguments).await.map(|()| ttl)
     }
 
     async fn renew(&self, lease: Id, _: &[EntryKey]) -> Result<Option<Vec<EntryKey>>> {
-        // A server with no connection to spare must not cost a holder its lock.
-        let (line, listen) = if self.renewals.is_available().await {
-            (&self.renewals, self.bell.listen_again())
-        } else {
-            (&self.requests, String::new())
-        };
-        let lease = [Argument::Id(lease)];
-        if !line.ask::<bool>(&(listen + &call("renew", &lease))).await? {
-            return Ok(None);
-        }
-        // Apart from the renewal, since a long answer left unread would keep the lease's row locked.
-        let rows: Vec<(String, String)> = line.ask(&call("entries_on", &lease)).await?;
-        let keys: Option<_> = rows.iter().map(|(name, id)| entry_key(name, id)).collect();
-        keys.map(Some).ok_or_else(|| self.bad_row())
+        self.renew_lease(lease).await
     }
 
     async fn close_lease(&self, lease: Id) -> Result<()> {
-        self.bell.forget(lease);
+        self.notifier.forget(lease);
         self.perform("close_lease", &[Argument::Id(lease)]).await
+    }
+}
+
+#[async_trait]
+impl QueueStore for Postgres {
+    fn batch_limit(&self) -> usize {
+        // Each request takes a slot in the server's lock table, which has 64 per connection.
+        64
     }
 
     async fn apply(&self, batch: &[Request]) -> Result<Vec<Result<Reply>>> {
         self.answer_all(batch).await
     }
 
-    fn watch_at_once(&self, entry: &EntryKey, lease: Id) -> Option<Box<dyn Watch>> {
-        self.bell.watch_if_rung(entry.id, lease)
+    fn watch_without_request(&self, entry: &EntryKey, lease: Id) -> Option<Box<dyn Watch>> {
+        self.notifier.watch_if_subscribed(entry.id, lease)
     }
 
     async fn watch(&self, entry: &EntryKey, lease: Id) -> Result<Box<dyn Watch>> {
-        Ok(self.bell.watch(entry.id, lease))
+        Ok(self.notifier.watch(entry.id, lease))
+    }
+}
+
+#[async_trait]
+impl RecordStore for Postgres {
+    async fn items(&self, name: &Name) -> Result<Vec<(Id, String)>> {
+        self.list_items(name).await
     }
 
+    async fn delete_items(&self, name: &Name, items: &[(Id, String)]) -> Result<()> {
+        self.delete_unchanged(name, items).await
+    }
+}
+
+#[async_trait]
+impl AdminStore for Postgres {
     async fn list(&self, scope: Scope<'_>) -> Result<Vec<Listed>> {
-        let (first, last) = scope.bounds();
-        let list = call("list", &[Argument::Bytes(&first), Argument::Bytes(&last)]);
-        let rows: Vec<ListedRow> = self.requests.ask(&list).await?;
-        let listing: Option<_> = rows.into_iter().map(ListedRow::into_listed).collect();
-        listing.ok_or_else(|| self.bad_row())
+        self.list_entries(scope).await
     }
 
     async fn revoke(&self, name: &Name, handle: &str) -> Result<bool> {
-        let Some(id) = Id::parse(handle) else {
-            return Ok(false);
-        };
-        let key = EntryKey {
-            name: name.clone(),
-            id,
-        };
-        let returned = self
-            .requests
-            .ask(&call_on("revoke_entry", &key, vec![]))
-            .await?;
-        Ok(matches!(returned, Returned::Done))
+        self.revoke_entry(name, handle).await
     }
 
     async fn issuer(&self) -> Result<Issuer> {
-        setup::issuer(&self.requests).await
+        Ok(self.find_or_create_schema().await?.issuer)
     }
 
     async fn advance(&self, above: Token) -> Result<()> {
@@ -134,17 +144,13 @@ impl Backend for Postgres {
             .await
     }
 
-    async fn examine(&self) -> Result<Vec<Finding>> {
-        examine::examine(&self.requests).await
-    }
-
-    fn forget_connections(&self) {
-        self.requests.hang_up();
+    async fn diagnose(&self) -> Result<Vec<Finding>> {
+        self.diagnose().await
     }
 }
 
 impl fmt::Display for Postgres {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.requests.target.fmt(f)
+        self.connections.target.fmt(f)
     }
 }

@@ -1,53 +1,171 @@
-//! Finds the store's schema, or creates it.
+//! Finds the store's schema, creates it, and migrates it.
+//!
+//! The schema has two numbers. Its *version* counts the migrations that it has had. Its *format*
+//! rises only when a migration would break older clients, which then refuse the store.
 
+use std::sync::atomic::Ordering;
+
+use serde::Deserialize;
 use tokio_postgres::error::SqlState;
 
-use super::calls::{Description, call, uuid};
-use super::line::{Failure, Line};
+use super::Postgres;
+use super::calls::{call, uuid};
+use super::connection::Failure;
 use crate::store::{damaged, newer_format};
-use crate::{ErrorKind, Issuer, Result};
+use crate::{Error, ErrorKind, Issuer, Result};
 
 const FORMAT: i64 = 1;
 
-const GRANT: &str = "have its owner run: GRANT USAGE ON SCHEMA fencepost_store TO this role";
+/// Never edit one that has been released. A change to [`FUNCTIONS`] needs a new one too, even
+/// if it is empty.
+const MIGRATIONS: [&str; 2] = [
+    include_str!("sql/migrations/1.sql"),
+    include_str!("sql/migrations/2.sql"),
+];
 
-pub(super) async fn issuer(line: &Line) -> Result<Issuer> {
-    let describe = call("describe", &[]);
-    let mut described = line.send(&describe).await;
-    if described.as_ref().is_err_and(is_missing) {
-        // Of those who try at once, one wins, and the others fail when it has committed.
-        let created = line.send(include_str!("schema.sql")).await;
-        described = line.send(&describe).await;
-        if let (Err(failure), true) = (created, described.is_err()) {
-            return Err(cannot_create(failure));
+/// Today's functions, which every migration ends by replacing. Clients call those that return
+/// `json`. Older clients do too, so their names, arguments and answers must stay compatible until
+/// [`FORMAT`] is raised.
+const FUNCTIONS: &str = concat!(
+    include_str!("sql/functions/common.sql"),
+    include_str!("sql/functions/lease.sql"),
+    include_str!("sql/functions/queue.sql"),
+    include_str!("sql/functions/records.sql"),
+    include_str!("sql/functions/list.sql"),
+);
+
+pub(super) const VERSION: usize = MIGRATIONS.len();
+
+/// Creates or migrates the schema, like any command that takes a lock.
+pub(super) const SET_UP: &str = "`fencepost run --store URL setup -- true`";
+
+const OWNER: &str = "SELECT json_build_array(relowner::regrole, pg_has_role(relowner, 'MEMBER'))
+    FROM pg_class WHERE oid = 'fencepost_store.store'::regclass;";
+
+const IS_STANDBY: &str = "SELECT to_json(pg_is_in_recovery());";
+
+pub(super) struct Schema {
+    pub(super) issuer: Issuer,
+    pub(super) version: usize,
+}
+
+#[derive(Deserialize)]
+struct Description {
+    format: i64,
+    #[serde(default)]
+    issuer: String,
+    /// Version 1 does not give it.
+    version: Option<usize>,
+}
+
+impl Postgres {
+    /// `None` if the database has no store. It changes nothing.
+    pub(super) async fn find_schema(&self) -> Result<Option<Schema>> {
+        let rows = match self.connections.send(&call("describe", &[])).await {
+            Ok(rows) => rows,
+            Err(failure) if is_missing(&failure) => return Ok(None),
+            Err(failure) => return Err(failure.into()),
+        };
+        let row = rows.first().map_or("", String::as_str);
+        let description: Description = self.connections.parse(row)?;
+        if description.format > FORMAT {
+            return Err(newer_format(self, description.format, FORMAT));
+        }
+        let issuer = uuid(&description.issuer).ok_or_else(|| damaged(self, "it has no issuer"))?;
+        let version = description.version.unwrap_or(1);
+        self.version.store(version, Ordering::Relaxed);
+        Ok(Some(Schema {
+            issuer: Issuer(issuer),
+            version,
+        }))
+    }
+
+    pub(super) async fn find_or_create_schema(&self) -> Result<Schema> {
+        if let Some(schema) = self.find_schema().await? {
+            return Ok(schema);
+        }
+        self.migrate_from(0).await.map_err(|error| {
+            let kind = error.kind();
+            let error = error.wrap(kind, "cannot create schema fencepost_store");
+            match kind {
+                ErrorKind::Denied => error.hint(format_args!(
+                    "first run {SET_UP} as a role that may create it"
+                )),
+                _ => error,
+            }
+        })
+    }
+
+    /// Migrates the schema if this role may. Locks work on every version, so it is no error if not.
+    pub(super) async fn set_up(&self) -> Result<()> {
+        let schema = self.find_or_create_schema().await?;
+        if schema.version < VERSION && self.connections.ask(IS_STANDBY).await? {
+            return Ok(());
+        }
+        match self.upgrade(schema).await {
+            Err(error) if error.kind() == ErrorKind::Unreachable => Err(error),
+            _ => Ok(()),
         }
     }
-    let rows = described.map_err(|Failure { code, error }| match code {
-        Some(SqlState::INSUFFICIENT_PRIVILEGE) => error.hint(GRANT),
-        _ => error,
-    })?;
-    let description: Description = line.parse(rows.first().map_or("", String::as_str))?;
-    if description.format > FORMAT {
-        return Err(newer_format(&line.target, description.format, FORMAT));
+
+    /// Whether the schema has had every migration. It changes nothing.
+    pub(super) async fn is_current(&self) -> Result<bool> {
+        if self.version.load(Ordering::Relaxed) < VERSION {
+            self.find_schema().await?;
+        }
+        Ok(self.version.load(Ordering::Relaxed) >= VERSION)
     }
-    let issuer = uuid(&description.issuer).map(Issuer);
-    issuer.ok_or_else(|| damaged(&line.target, "it has no issuer"))
+
+    /// Migrates the schema, or says who must.
+    pub(super) async fn require_current(&self) -> Result<()> {
+        if self.version.load(Ordering::Relaxed) >= VERSION {
+            return Ok(());
+        }
+        self.upgrade(self.find_or_create_schema().await?).await
+    }
+
+    async fn upgrade(&self, mut schema: Schema) -> Result<()> {
+        while schema.version < VERSION {
+            let (owner, may_migrate): (String, bool) = self.connections.ask(OWNER).await?;
+            if !may_migrate {
+                let cause = format!(
+                    "{self} has schema version {}, and job records need version {VERSION}",
+                    schema.version
+                );
+                return Err(Error::new(ErrorKind::Denied, cause)
+                    .hint(format_args!(
+                        "as role {owner}, which owns it, run {SET_UP} once"
+                    ))
+                    .hint("older hosts keep locking afterwards, but upgrade all hosts of a job together"));
+            }
+            schema = self.migrate_from(schema.version).await.map_err(|error| {
+                let kind = error.kind();
+                error.wrap(kind, "cannot migrate schema fencepost_store")
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Returns a schema that is newer than `version`. Another client may have made it so.
+    async fn migrate_from(&self, version: usize) -> Result<Schema> {
+        let migrated = self.connections.transact(&script(version)).await;
+        match (self.find_schema().await?, migrated) {
+            (Some(schema), _) if schema.version > version => Ok(schema),
+            (_, Err(failure)) => Err(failure.error),
+            (_, Ok(_)) => Err(damaged(self, "a migration had no effect")),
+        }
+    }
+}
+
+/// One transaction that brings the schema from `version` up to date.
+fn script(version: usize) -> String {
+    let mut script = include_str!("sql/begin.sql").to_owned();
+    for (number, migration) in (1..).zip(MIGRATIONS).skip(version) {
+        script += &format!("INSERT INTO migrations VALUES ({number});\n{migration}");
+    }
+    script + FUNCTIONS + include_str!("sql/rights.sql")
 }
 
 fn is_missing(failure: &Failure) -> bool {
-    matches!(
-        failure.code,
-        Some(SqlState::INVALID_SCHEMA_NAME | SqlState::UNDEFINED_FUNCTION)
-    )
-}
-
-fn cannot_create(Failure { error, .. }: Failure) -> crate::Error {
-    let kind = error.kind();
-    let error = error.wrap(kind, "cannot create schema fencepost_store");
-    if kind != ErrorKind::Denied {
-        return error;
-    }
-    error
-        .hint("run `fencepost list --store URL` once as a role that may create it")
-        .hint(format_args!("then {GRANT}"))
+    failure.is(&SqlState::INVALID_SCHEMA_NAME) || failure.is(&SqlState::UNDEFINED_FUNCTION)
 }

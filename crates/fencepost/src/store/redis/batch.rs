@@ -2,15 +2,16 @@
 
 use futures_util::future::{join_all, join3};
 
+use super::records::Write;
 use super::{NO_MODES, Redis};
 use crate::store::{EntryKey, NewEntry, Reply, Request, in_order};
 use crate::{ErrorKind, Result};
 
-/// Requests of one kind, and their places in the batch.
+/// Requests of one kind, and their positions in the batch.
 type Part<T> = (Vec<usize>, Vec<T>);
 
 impl Redis {
-    pub(super) async fn answer_all(&self, batch: &[Request]) -> Result<Vec<Result<Reply>>> {
+    pub(super) async fn apply_batch(&self, batch: &[Request]) -> Result<Vec<Result<Reply>>> {
         let mut tries: Part<&NewEntry> = Part::default();
         let mut removals: Part<&EntryKey> = Part::default();
         let mut others = Vec::new();
@@ -29,37 +30,53 @@ impl Redis {
         }
         let mut replies = Vec::with_capacity(batch.len());
         let (answered, taken, removed) = join3(
-            self.answer_each(batch, &others),
+            self.apply_each(batch, &others),
             unless_empty(&tries.1, self.take_free(&tries.1)),
             unless_empty(&removals.1, self.remove(&removals.1)),
         )
         .await;
         replies.extend(others.into_iter().zip(answered));
-        for (places, together) in [(tries.0, taken), (removals.0, removed)] {
+        for (positions, together) in [(tries.0, taken), (removals.0, removed)] {
             let answered = match together {
                 Ok(answered) => answered.into_iter().map(Ok).collect(),
-                Err(error) if error.kind() == ErrorKind::Unreachable => return Err(error),
+                Err(error) if error.kind() == ErrorKind::Unreachable => {
+                    vec![Err(error); positions.len()]
+                }
                 // A key that the user has no right to fails the whole script.
-                Err(_) => self.answer_each(batch, &places).await,
+                Err(_) => self.apply_each(batch, &positions).await,
             };
-            replies.extend(places.into_iter().zip(answered));
+            replies.extend(positions.into_iter().zip(answered));
         }
         Ok(in_order(replies))
     }
 
-    async fn answer_each(&self, batch: &[Request], places: &[usize]) -> Vec<Result<Reply>> {
-        join_all(places.iter().map(|&at| self.answer(&batch[at]))).await
+    async fn apply_each(&self, batch: &[Request], positions: &[usize]) -> Vec<Result<Reply>> {
+        join_all(positions.iter().map(|&at| self.apply_one(&batch[at]))).await
     }
 
-    async fn answer(&self, request: &Request) -> Result<Reply> {
+    async fn apply_one(&self, request: &Request) -> Result<Reply> {
         self.layout().check(request.name())?;
         match request {
             Request::Add(new) => self.add(new).await,
-            Request::Look { key, .. } => self.look(key).await,
-            Request::Arm { .. } => Err(self.cannot(NO_MODES)),
+            Request::ReadPosition { key, .. } => self.read_position(key).await,
+            Request::SetDelay { .. } => Err(self.unsupported(NO_MODES)),
             Request::Remove(key) => Ok(self.remove(&[key]).await?.pop().unwrap_or(Reply::Absent)),
-            Request::Read(name) => self.read(name).await,
-            Request::Write { key, record, .. } => self.write(key, record.as_deref()).await,
+            Request::ReadRecord { name, item } => self.read(name, *item).await,
+            Request::WriteRecord {
+                key,
+                item,
+                previous,
+                record,
+                ..
+            } => {
+                let write = Write {
+                    key,
+                    item: *item,
+                    previous: previous.as_deref(),
+                    record: record.as_deref(),
+                };
+                self.write(write).await
+            }
         }
     }
 }

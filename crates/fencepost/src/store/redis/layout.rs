@@ -8,8 +8,8 @@ use crate::name::Name;
 use crate::store::{Owner, damaged, newer_format};
 use crate::{Error, Result};
 
-/// Of labels and records. lua/record.lua has it too.
-const FORMAT: i64 = 1;
+/// Of labels and records. The Lua scripts for records have it too.
+pub(super) const FORMAT: i64 = 1;
 
 /// All keys but the locks' own start with this.
 pub(super) const RESERVED: &str = "_fencepost:";
@@ -30,6 +30,10 @@ impl Layout {
 
     pub(super) fn record(&self, name: &Name) -> String {
         format!("{RESERVED}record:{}", self.lock(name))
+    }
+
+    pub(super) fn items(&self, name: &Name) -> String {
+        format!("{RESERVED}items:{}", self.lock(name))
     }
 
     pub(super) fn revoked(&self, id: impl fmt::Display) -> String {
@@ -117,7 +121,7 @@ impl fmt::Display for Label {
 pub(super) fn parse_versioned<T>(
     text: &str,
     store: &impl fmt::Display,
-    what: &str,
+    what: impl fmt::Display,
     read: impl FnOnce(&str) -> Option<T>,
 ) -> Result<T> {
     let (format, rest) = text.split_once(' ').unwrap_or((text, ""));

@@ -2,62 +2,74 @@
 //!
 //! There is no queue and no token, and a lease exists only in the client.
 
+mod acquire;
 mod batch;
-mod bell;
-mod examine;
-mod explain;
+mod connection;
+mod diagnose;
+mod dialects;
+mod error;
+mod identity;
+mod items;
 mod layout;
-mod ledger;
-mod line;
-mod listing;
+mod lease;
+mod list;
 mod node;
 mod quorum;
 mod records;
-mod releasing;
-mod renewal;
+mod release;
 mod scripts;
 mod server;
-mod settings;
-mod taking;
+mod state;
+#[cfg(test)]
+mod tests;
+mod url;
+mod watch;
 
 use std::fmt;
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
 
-use self::bell::Bell;
+pub(super) use self::dialects::is_scheme;
+use self::identity::Identities;
 use self::layout::Layout;
-use self::ledger::{Lease, Ledger};
-use self::node::{Lane, Node};
+use self::node::Node;
 use self::quorum::Votes;
-use self::server::{Roster, Server, hello};
-use self::settings::Settings;
-use super::{Backend, EntryKey, Listed, Reply, Request, Scope, Watch};
+use self::server::{Command, Server};
+use self::state::{Lease, LocalState};
+use self::url::Settings;
+use self::watch::Waiters;
+use super::{
+    AdminStore, Backend, EntryKey, LeaseStore, Listed, QueueStore, RecordStore, Reply, Request,
+    Scope, Watch,
+};
 use crate::id::Id;
 use crate::name::Name;
 use crate::sync::locked;
 use crate::{Error, ErrorKind, Finding, Issuer, Result, Token};
 
 /// How long opening and closing wait for the nodes beyond a majority.
-const COURTESY: Duration = Duration::from_millis(50);
+const MINORITY_WAIT: Duration = Duration::from_millis(50);
 
 const NO_MODES: &str = "its lock is a single key, with no queue";
 
 pub(super) fn from_url(url: &str) -> Result<Arc<dyn Backend>> {
     let settings = Arc::new(Settings::parse(url)?);
-    let roster = Arc::new(Roster::default());
-    let servers = settings.address.endpoints.iter().map(|endpoint| Server {
+    let (identities, waiters) = (Arc::<Identities>::default(), Arc::<Waiters>::default());
+    let endpoints = settings.address.endpoints.iter().enumerate();
+    let servers = endpoints.map(|(index, endpoint)| Server {
+        index,
         endpoint: endpoint.clone(),
         settings: settings.clone(),
-        roster: roster.clone(),
+        identities: identities.clone(),
+        waiters: waiters.clone(),
     });
     Ok(Arc::new(Redis {
         nodes: servers.map(Node::new).collect(),
-        roster,
-        ledger: Mutex::default(),
-        bell: Bell::new(settings.clone()),
+        identities,
+        state: Mutex::default(),
+        waiters,
         settings,
     }))
 }
@@ -66,9 +78,9 @@ struct Redis {
     settings: Arc<Settings>,
     /// One, or at least three.
     nodes: Vec<Arc<Node>>,
-    roster: Arc<Roster>,
-    ledger: Mutex<Ledger>,
-    bell: Bell,
+    identities: Arc<Identities>,
+    state: Mutex<LocalState>,
+    waiters: Arc<Waiters>,
 }
 
 impl Redis {
@@ -84,56 +96,76 @@ impl Redis {
         }
     }
 
-    fn check_roster(&self) -> Result<()> {
+    fn check_distinct(&self) -> Result<()> {
         let mut endpoints = self.settings.address.endpoints.iter();
-        endpoints.try_for_each(|endpoint| self.roster.check(endpoint))
+        endpoints.try_for_each(|endpoint| self.identities.check(endpoint))
     }
 
-    fn cannot(&self, reason: &str) -> Error {
+    /// The entry in this process that has waited longest for the lock.
+    fn first_waiter(&self, name: &Name) -> Option<Id> {
+        self.waiters.first(|| self.layout().channel(name))
+    }
+
+    fn has_waiter_ahead_of(&self, key: &EntryKey) -> bool {
+        self.first_waiter(&key.name).is_some_and(|id| id != key.id)
+    }
+
+    fn unsupported(&self, reason: &str) -> Error {
         Error::new(
             ErrorKind::Unfit,
             format_args!("{self} cannot do that: {reason}"),
         )
     }
 
-    /// Its answer comes after those to all earlier requests.
-    async fn roll_call(&self) -> Votes<()> {
-        let calls = self.ask_each(Lane::Requests, hello());
-        self.poll(Lane::Requests, COURTESY, calls, |_| false).await
+    /// Each node answers this after all requests that it was sent before.
+    async fn ping_all(&self) -> Votes<()> {
+        let calls = self.ask_each(Command::Hello);
+        self.poll(MINORITY_WAIT, calls, |_| false).await
     }
 }
 
 #[async_trait]
 impl Backend for Redis {
-    fn lacks_tokens(&self) -> Option<&'static str> {
-        Some(self.why_no_tokens())
+    fn capabilities(&self) -> super::Capabilities {
+        super::Capabilities {
+            tokens: Err(self.why_no_tokens()),
+            modes: Err(NO_MODES),
+        }
     }
 
-    fn lacks_modes(&self) -> Option<&'static str> {
-        Some(NO_MODES)
-    }
-
-    fn batch_limit(&self) -> usize {
-        256
-    }
-
-    /// Keeps one renewal, during which the server does nothing else, to about 2,000 keys.
-    fn weight(&self, name: &Name) -> usize {
-        256 + name.as_str().len()
-    }
-
-    async fn greet(&self) -> Result<()> {
-        let votes = self.roll_call().await;
-        // A majority would hide a node that is wrongly listed, until the day that it is needed.
+    async fn connect(&self) -> Result<()> {
+        let votes = self.ping_all().await;
+        // Report a misconfigured node now. Otherwise the majority hides it until it is needed.
         if let Some(error) = votes
             .errors()
             .find(|error| error.kind() != ErrorKind::Unreachable)
         {
             return Err(error.clone());
         }
-        self.require_quorum(&votes)?;
-        self.roster.greeted.store(true, Ordering::Relaxed);
-        Ok(())
+        self.require_quorum(&votes)
+    }
+
+    /// A release returns once a majority has answered. This lets it reach the other nodes too.
+    async fn close_idle(&self) {
+        if self.settings.is_redlock() {
+            self.ping_all().await;
+        }
+    }
+
+    fn forget_connections(&self) {
+        self.nodes.iter().for_each(|node| node.connection.close());
+    }
+
+    async fn exists(&self) -> Result<bool> {
+        Ok(true)
+    }
+}
+
+#[async_trait]
+impl LeaseStore for Redis {
+    /// Keeps one renewal, during which the server does nothing else, to about 2,000 keys.
+    fn weight(&self, name: &Name) -> usize {
+        256 + name.as_str().len()
     }
 
     async fn open_lease(&self, lease: Id, ttl: Duration) -> Result<Duration> {
@@ -141,7 +173,7 @@ impl Backend for Redis {
             ttl,
             renewals_begun: 0,
         };
-        locked(&self.ledger).leases.entry(lease).or_insert(new);
+        locked(&self.state).leases.entry(lease).or_insert(new);
         Ok(ttl)
     }
 
@@ -150,50 +182,61 @@ impl Backend for Redis {
     }
 
     async fn close_lease(&self, lease: Id) -> Result<()> {
-        let entries = locked(&self.ledger).close(lease);
+        let entries = locked(&self.state).close(lease);
         for entry in entries {
-            drop(self.send_release(Lane::Requests, &[&entry.key], &entry.breaks));
+            drop(self.send_release(&[&entry.key], &entry.disconnects));
         }
         Ok(())
     }
+}
+
+#[async_trait]
+impl QueueStore for Redis {
+    fn batch_limit(&self) -> usize {
+        256
+    }
 
     async fn apply(&self, batch: &[Request]) -> Result<Vec<Result<Reply>>> {
-        self.answer_all(batch).await
+        self.apply_batch(batch).await
     }
 
     async fn watch(&self, entry: &EntryKey, _: Id) -> Result<Box<dyn Watch>> {
-        Ok(self.bell.watch(entry, &self.nodes))
+        let channel = self.layout().channel(&entry.name);
+        Ok(self.waiters.watch(channel, entry.id, &self.nodes))
+    }
+}
+
+#[async_trait]
+impl RecordStore for Redis {
+    async fn items(&self, name: &Name) -> Result<Vec<(Id, String)>> {
+        self.list_items(name).await
     }
 
+    async fn delete_items(&self, name: &Name, items: &[(Id, String)]) -> Result<()> {
+        self.remove_items(name, items).await
+    }
+}
+
+#[async_trait]
+impl AdminStore for Redis {
     async fn list(&self, scope: Scope<'_>) -> Result<Vec<Listed>> {
         self.holders(scope).await
     }
 
     async fn revoke(&self, name: &Name, handle: &str) -> Result<bool> {
-        self.end_grant(name, handle).await
+        self.revoke_key(name, handle).await
     }
 
     async fn issuer(&self) -> Result<Issuer> {
-        Err(self.cannot(self.why_no_tokens()))
+        Err(self.unsupported(self.why_no_tokens()))
     }
 
     async fn advance(&self, _: Token) -> Result<()> {
-        Err(self.cannot(self.why_no_tokens()))
+        Err(self.unsupported(self.why_no_tokens()))
     }
 
-    async fn examine(&self) -> Result<Vec<Finding>> {
+    async fn diagnose(&self) -> Result<Vec<Finding>> {
         self.findings().await
-    }
-
-    /// Lets the last removals reach the nodes that a majority did not wait for.
-    async fn rest(&self) {
-        if self.settings.is_redlock() {
-            self.roll_call().await;
-        }
-    }
-
-    fn forget_connections(&self) {
-        self.nodes.iter().for_each(|node| node.hang_up());
     }
 }
 
@@ -204,6 +247,9 @@ impl fmt::Display for Redis {
         } else {
             "Redis"
         };
-        write!(f, "{kind} at {}", self.settings.address)
+        match &self.settings.socket {
+            Some(path) => write!(f, "{kind} at {path}"),
+            None => write!(f, "{kind} at {}", self.settings.address),
+        }
     }
 }

@@ -1,107 +1,88 @@
-//! One server of a store: its connections, and the keys that may have been left on it.
+//! One server of a store: its connection, and the removals that must be repeated on it.
 
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use redis::{Cmd, FromRedisValue, Value};
+use redis::{FromRedisValue, Value};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use super::line::Line;
-use super::server::Server;
+use super::connection::Connection;
+use super::server::{Command, Server};
 use crate::store::damaged;
 use crate::sync::locked;
 use crate::{Error, ErrorKind, Result};
 
-const SWEEP_PAUSE: Duration = Duration::from_secs(1);
+const REPEAT_PAUSE: Duration = Duration::from_secs(1);
 
 /// A SET on a dead connection can arrive after its removal, so one removal is not enough.
-const SWEEPS: u8 = 5;
+const REPEATS: u8 = 5;
 
-/// Past this many, stray keys are left to expire.
-const MOST_STRAYS: usize = 1000;
-
-/// Each has its own connection, so that none waits behind another.
-#[derive(Clone, Copy)]
-pub(super) enum Lane {
-    Requests,
-    Renewals,
-    Inquiries,
-}
+/// Past this many, leftover keys expire by themselves.
+const MOST_REPEATS: usize = 1000;
 
 pub(super) struct Node {
     pub(super) server: Arc<Server>,
-    lines: [Line; 3],
-    /// A sweeper runs while there are any, and only it takes them out.
-    strays: Mutex<Vec<Stray>>,
+    pub(super) connection: Connection,
+    /// A task runs while there are any, and only that task removes them.
+    repeats: Mutex<Vec<RepeatedRemoval>>,
 }
 
-struct Stray {
-    removal: Arc<Cmd>,
-    sweeps_left: u8,
+struct RepeatedRemoval {
+    removal: Command,
+    tries_left: u8,
 }
 
 impl Node {
     pub(super) fn new(server: Server) -> Arc<Self> {
         let server = Arc::new(server);
         Arc::new(Self {
-            lines: std::array::from_fn(|_| Line::new(server.clone())),
+            connection: Connection::new(server.clone()),
             server,
-            strays: Mutex::default(),
+            repeats: Mutex::default(),
         })
     }
 
-    pub(super) fn line(&self, lane: Lane) -> &Line {
-        &self.lines[lane as usize]
-    }
-
-    pub(super) fn hang_up(&self) {
-        self.lines.iter().for_each(Line::hang_up);
-    }
-
-    /// Of the connections that set keys.
-    pub(super) fn breaks(&self) -> u64 {
-        self.line(Lane::Requests).breaks() + self.line(Lane::Renewals).breaks()
+    /// How many connections have ended.
+    pub(super) fn disconnects(&self) -> u64 {
+        self.connection.disconnects()
     }
 
     /// The command is sent even if the future is never polled.
-    pub(super) fn ask<T: FromRedisValue>(
+    pub(super) fn ask<T: FromRedisValue, C: Into<Command>>(
         &self,
-        lane: Lane,
-        command: Arc<Cmd>,
-    ) -> impl Future<Output = Result<T>> + use<T> {
-        self.ask_then(lane, command, || ())
+        command: C,
+    ) -> impl Future<Output = Result<T>> + use<T, C> {
+        self.ask_then(command.into(), || ())
     }
 
     /// Like [`ask`](Self::ask), for a command that removes a key. If a connection has ended since
-    /// the key was first sent, when [`breaks`](Self::breaks) was `before`, it is repeated later.
+    /// the key was first sent, when [`disconnects`](Self::disconnects) was `before`, it is repeated later.
     pub(super) fn remove<T: FromRedisValue>(
         self: &Arc<Self>,
-        lane: Lane,
-        removal: Arc<Cmd>,
+        removal: Command,
         before: u64,
     ) -> impl Future<Output = Result<T>> + use<T> {
         let node = Arc::downgrade(self);
-        self.ask_then(lane, removal.clone(), move || {
-            if let Some(node) = node.upgrade().filter(|node| node.breaks() != before) {
-                node.sweep_later(removal);
+        self.ask_then(removal.clone(), move || {
+            if let Some(node) = node.upgrade().filter(|node| node.disconnects() != before) {
+                node.repeat_later(removal);
             }
         })
     }
 
     fn ask_then<T: FromRedisValue, F: FnOnce() + Send + 'static>(
         &self,
-        lane: Lane,
-        command: Arc<Cmd>,
+        command: Command,
         afterwards: F,
     ) -> impl Future<Output = Result<T>> + use<T, F> {
         let (sender, answer) = oneshot::channel();
-        let recipient = Box::new(move |answer| {
+        let callback = Box::new(move |answer| {
             afterwards();
             drop(sender.send(answer));
         });
-        self.line(lane).send(command, recipient);
+        self.connection.send(command, callback);
         let server = self.server.clone();
         async move {
             let value = answer.await.map_err(|_| {
@@ -112,37 +93,37 @@ impl Node {
         }
     }
 
-    fn sweep_later(self: Arc<Self>, removal: Arc<Cmd>) {
-        let mut strays = locked(&self.strays);
-        if strays.is_empty() {
-            tokio::spawn(sweep(Arc::downgrade(&self)));
+    fn repeat_later(self: Arc<Self>, removal: Command) {
+        let mut repeats = locked(&self.repeats);
+        if repeats.is_empty() {
+            tokio::spawn(repeat_removals(Arc::downgrade(&self)));
         }
-        if strays.len() < MOST_STRAYS {
-            strays.push(Stray {
+        if repeats.len() < MOST_REPEATS {
+            repeats.push(RepeatedRemoval {
                 removal,
-                sweeps_left: SWEEPS,
+                tries_left: REPEATS,
             });
         }
     }
 }
 
-async fn sweep(node: Weak<Node>) {
+async fn repeat_removals(node: Weak<Node>) {
     loop {
-        sleep(SWEEP_PAUSE).await;
+        sleep(REPEAT_PAUSE).await;
         let Some(node) = node.upgrade() else { return };
-        let removals: Vec<_> = locked(&node.strays)
+        let removals: Vec<_> = locked(&node.repeats)
             .iter()
-            .map(|stray| node.ask::<Value>(Lane::Inquiries, stray.removal.clone()))
+            .map(|repeat| node.ask::<Value, _>(repeat.removal.clone()))
             .collect();
         let answers = join_all(removals).await;
-        let mut strays = locked(&node.strays);
-        for (stray, answer) in strays.iter_mut().zip(answers) {
+        let mut repeats = locked(&node.repeats);
+        for (repeat, answer) in repeats.iter_mut().zip(answers) {
             if !answer.is_err_and(|error| error.kind() == ErrorKind::Unreachable) {
-                stray.sweeps_left -= 1;
+                repeat.tries_left -= 1;
             }
         }
-        strays.retain(|stray| stray.sweeps_left > 0);
-        if strays.is_empty() {
+        repeats.retain(|repeat| repeat.tries_left > 0);
+        if repeats.is_empty() {
             return;
         }
     }

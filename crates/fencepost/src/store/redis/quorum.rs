@@ -11,13 +11,17 @@ use redis::{Cmd, FromRedisValue};
 use tokio::time::{Instant, sleep_until};
 
 use super::Redis;
-use super::line::Line;
-use super::node::{Lane, Node};
+use super::connection::Connection;
+use super::node::Node;
+use super::server::Command;
 use crate::{Error, ErrorKind, Result};
 
 /// When a majority has answered and the outcome is still open, the others are waited for until
 /// they have been silent this long. A frozen node costs it once, not on every call.
 pub(super) const GRACE: Duration = Duration::from_secs(1);
+
+/// A connection counts as stalled after this long. A quicker drop is only a cancellation.
+const STALL: Duration = Duration::from_millis(100);
 
 /// What each node said, in the URL's order; `None` if it has not answered.
 pub(super) struct Votes<T>(pub(super) Vec<Option<Result<T>>>);
@@ -59,10 +63,10 @@ impl<T> Votes<T> {
 
     /// Whether a majority of all nodes would give such an answer.
     pub(super) fn verdict(&self, such: impl Fn(&T) -> bool) -> Verdict {
-        let ayes = self.answers().filter(|answer| such(answer)).count();
-        if ayes >= self.majority() {
+        let yes_votes = self.answers().filter(|answer| such(answer)).count();
+        if yes_votes >= self.majority() {
             Verdict::Yes
-        } else if self.rules_out_majority(self.answers().count() - ayes) {
+        } else if self.rules_out_majority(self.answers().count() - yes_votes) {
             Verdict::No
         } else {
             Verdict::Open
@@ -78,25 +82,24 @@ impl<T> Votes<T> {
     }
 }
 
-/// A poll that is dropped unfinished took too long, so the connections that owe it an answer go.
-struct Ballot<'a, T> {
+/// A poll is dropped unfinished when its caller times out. That closes the stalled connections.
+struct PendingVotes<'a, T> {
     nodes: &'a [Arc<Node>],
-    lane: Lane,
     votes: Votes<T>,
 }
 
-impl<T> Ballot<'_, T> {
-    fn laggards(&self) -> impl Iterator<Item = &Line> {
+impl<T> PendingVotes<'_, T> {
+    fn unanswered(&self) -> impl Iterator<Item = &Connection> {
         let nodes = self.nodes.iter().zip(&self.votes.0);
         nodes
             .filter(|(_, vote)| vote.is_none())
-            .map(|(node, _)| node.line(self.lane))
+            .map(|(node, _)| &node.connection)
     }
 
     fn end_of_grace(&self, grace: Duration) -> Option<Instant> {
         let silences = self
-            .laggards()
-            .map(|line| line.silent_since().unwrap_or_else(Instant::now));
+            .unanswered()
+            .map(|connection| connection.silent_since().unwrap_or_else(Instant::now));
         silences
             .max()
             .filter(|_| self.votes.has_quorum())
@@ -104,9 +107,16 @@ impl<T> Ballot<'_, T> {
     }
 }
 
-impl<T> Drop for Ballot<'_, T> {
+impl<T> Drop for PendingVotes<'_, T> {
     fn drop(&mut self) {
-        self.laggards().for_each(Line::hang_up);
+        let is_stalled = |connection: &&Connection| {
+            connection
+                .silent_since()
+                .is_some_and(|at| at.elapsed() > STALL)
+        };
+        self.unanswered()
+            .filter(is_stalled)
+            .for_each(Connection::close);
     }
 }
 
@@ -115,14 +125,12 @@ impl Redis {
     /// `settled` says so or the grace is over; or until no majority can answer.
     pub(super) async fn poll<T>(
         &self,
-        lane: Lane,
         grace: Duration,
         calls: Vec<impl Future<Output = Result<T>>>,
         settled: impl Fn(&Votes<T>) -> bool,
     ) -> Votes<T> {
-        let mut ballot = Ballot {
+        let mut poll = PendingVotes {
             nodes: &self.nodes,
-            lane,
             votes: Votes(calls.iter().map(|_| None).collect()),
         };
         let mut pending = FuturesUnordered::new();
@@ -130,47 +138,44 @@ impl Redis {
             pending.push(call.map(move |vote| (node, vote)));
         }
         while !pending.is_empty() {
-            let end = ballot.end_of_grace(grace);
+            let end = poll.end_of_grace(grace);
             tokio::select! {
                 biased;
-                Some((node, vote)) = pending.next() => ballot.votes.0[node] = Some(vote),
+                Some((node, vote)) = pending.next() => poll.votes.0[node] = Some(vote),
                 () = sleep_until(end.unwrap_or_else(Instant::now)), if end.is_some() => {
-                    if ballot.end_of_grace(grace) <= Some(Instant::now()) {
+                    if poll.end_of_grace(grace) <= Some(Instant::now()) {
                         break;
                     }
                 }
             }
-            let votes = &ballot.votes;
+            let votes = &poll.votes;
             if votes.has_quorum() && settled(votes)
                 || votes.rules_out_majority(votes.errors().count())
             {
                 break;
             }
         }
-        Votes(std::mem::take(&mut ballot.votes.0))
+        Votes(std::mem::take(&mut poll.votes.0))
     }
 
     pub(super) fn ask_each<T: FromRedisValue>(
         &self,
-        lane: Lane,
-        command: Cmd,
+        command: Command,
     ) -> Vec<impl Future<Output = Result<T>> + use<T>> {
-        let command = Arc::new(command);
         self.nodes
             .iter()
-            .map(|node| node.ask(lane, command.clone()))
+            .map(|node| node.ask(command.clone()))
             .collect()
     }
 
     /// Sends one command to all nodes, and fails unless a majority answers.
     pub(super) async fn ask_all<T: FromRedisValue>(
         &self,
-        lane: Lane,
         command: Cmd,
         settled: impl Fn(&Votes<T>) -> bool,
     ) -> Result<Votes<T>> {
         let votes = self
-            .poll(lane, GRACE, self.ask_each(lane, command), settled)
+            .poll(GRACE, self.ask_each(command.into()), settled)
             .await;
         self.require_quorum(&votes)?;
         Ok(votes)
@@ -181,11 +186,11 @@ impl Redis {
             return Ok(());
         }
         // Trying again is pointless only if the lasting errors are enough to deny a majority.
-        let lasting = |error: &&Error| error.kind() != ErrorKind::Unreachable;
-        let hopeless = votes.rules_out_majority(votes.errors().filter(lasting).count());
+        let is_lasting = |error: &&Error| error.kind() != ErrorKind::Unreachable;
+        let is_permanent = votes.rules_out_majority(votes.errors().filter(is_lasting).count());
         let cause = votes
             .errors()
-            .find(|error| lasting(error) == hopeless)
+            .find(|error| is_lasting(error) == is_permanent)
             .cloned();
         let cause = cause.unwrap_or_else(|| Error::new(ErrorKind::Unreachable, "no answer"));
         if !self.settings.is_redlock() {
@@ -198,7 +203,7 @@ impl Redis {
         ))
     }
 
-    /// The error for a question that the nodes that answered cannot decide.
+    /// The error for a vote that the silent nodes could still tip.
     pub(super) fn undecided(&self) -> Error {
         let cause = format!("too few nodes of {self} confirmed the lock, and the rest are silent");
         Error::new(ErrorKind::Unreachable, cause)
@@ -228,7 +233,7 @@ mod tests {
                 _ => Some(Ok(vote == 'y')),
             });
             assert_eq!(
-                Votes(votes.collect()).verdict(|&aye| aye),
+                Votes(votes.collect()).verdict(|&yes| yes),
                 expected,
                 "{said}"
             );

@@ -12,6 +12,8 @@ use std::time::Duration;
 use redis::{Cmd, ToRedisArgs};
 
 use super::layout::{Label, Layout};
+use super::records::Stored;
+use crate::id::Id;
 use crate::name::Name;
 use crate::store::EntryKey;
 
@@ -38,23 +40,27 @@ impl Layout {
     }
 
     /// Sets the key, or gives it a whole lease again if it has this id already. Answers nil; or the
-    /// other holder, its milliseconds left, and whether it is foreign.
+    /// other holder, its milliseconds left, and whether it is foreign. If the grant was revoked, it
+    /// sets nothing, and gives the grant's own id as the other holder.
     pub(super) fn take(&self, name: &Name, label: &Label, ttl: Duration) -> Cmd {
         let arguments = (label.id.to_string(), millis(ttl), label.to_string());
-        eval(script!("keep", "take"), &self.keys(name), arguments)
+        let keys = [self.lock(name), self.label(name), self.revoked(label.id)];
+        eval(script!("keep", "take"), &keys, arguments)
     }
 
-    /// Sets each key that is free, and answers whether it was.
+    /// Sets each key that is free, unless its grant was revoked, and answers whether it did.
     pub(super) fn take_free<'a>(
         &self,
         entries: impl Iterator<Item = (&'a Name, Label)>,
         ttl: Duration,
     ) -> Cmd {
-        let (mut keys, mut arguments) = (Vec::new(), Vec::new());
+        let (mut keys, mut markers, mut arguments) = (Vec::new(), Vec::new(), Vec::new());
         for (name, label) in entries {
             keys.extend(self.keys(name));
+            markers.push(self.revoked(label.id));
             arguments.extend([label.id.to_string(), label.to_string()]);
         }
+        keys.extend(markers);
         eval(
             include_str!("lua/take_free.lua"),
             &keys,
@@ -91,7 +97,7 @@ impl Layout {
         )
     }
 
-    /// Like a release, of any tool's key. For the time of `ban`, no renewal sets it again.
+    /// Like a release, of any tool's key. For the time of `ban`, nothing sets it again with this id.
     pub(super) fn revoke(&self, name: &Name, holder: &str, ban: Option<Duration>) -> Cmd {
         let mut keys = self.keys(name).to_vec();
         keys.extend(ban.map(|_| self.revoked(holder)));
@@ -111,11 +117,74 @@ impl Layout {
         eval(script!("describe"), &keys, None::<&str>)
     }
 
-    /// Answers whether the node has the entry. If so it reserves `version`, and stores any
-    /// `content` unless it has a later version. Empty content deletes the record's key.
-    pub(super) fn write(&self, key: &EntryKey, version: u64, content: Option<&str>) -> Cmd {
-        let keys = [self.lock(&key.name), self.record(&key.name)];
-        let arguments = (key.id.to_string(), version, content);
-        eval(script!("record"), &keys, arguments)
+    /// The key of a record, and its field if it is an item.
+    fn record_slot(&self, name: &Name, item: Option<Id>) -> (String, String) {
+        match item {
+            Some(item) => (self.items(name), item.to_string()),
+            None => (self.record(name), String::new()),
+        }
+    }
+
+    pub(super) fn read_record(&self, name: &Name, item: Option<Id>) -> Cmd {
+        match item {
+            Some(item) => Cmd::hget(self.items(name), item.to_string()),
+            None => Cmd::get(self.record(name)),
+        }
+    }
+
+    /// For a single server. Answers whether it has the entry, whether the record was `previous` or
+    /// `content` and so was replaced, and otherwise the stored value.
+    pub(super) fn replace_record(
+        &self,
+        key: &EntryKey,
+        item: Option<Id>,
+        previous: &str,
+        content: &str,
+    ) -> Cmd {
+        let (record, field) = self.record_slot(&key.name, item);
+        let arguments = (key.id.to_string(), field, previous, content);
+        let script = script!("record_slot", "replace_record");
+        eval(script, &[self.lock(&key.name), record], arguments)
+    }
+
+    /// For Redlock. Answers whether the node has the entry. If so it reserves `version`, and stores
+    /// any `content` unless it has a later version.
+    pub(super) fn put_record(
+        &self,
+        key: &EntryKey,
+        item: Option<Id>,
+        version: u64,
+        content: Option<&str>,
+    ) -> Cmd {
+        let (record, field) = self.record_slot(&key.name, item);
+        let arguments = (key.id.to_string(), field, version, content);
+        let script = script!("record_slot", "record");
+        eval(script, &[self.lock(&key.name), record], arguments)
+    }
+
+    /// Answers each item's value, or nil.
+    pub(super) fn read_items(&self, name: &Name, items: impl Iterator<Item = Id>) -> Cmd {
+        let fields: Vec<_> = items.map(|item| item.to_string()).collect();
+        eval(
+            include_str!("lua/read_items.lua"),
+            &[self.items(name)],
+            fields,
+        )
+    }
+
+    /// Stores each tombstone, unless the item has a later version.
+    pub(super) fn tombstone_items(&self, name: &Name, items: &[(Id, Stored)]) -> Cmd {
+        self.on_items(include_str!("lua/tombstone_items.lua"), name, items)
+    }
+
+    /// Deletes each item that has exactly this value.
+    pub(super) fn delete_items(&self, name: &Name, items: &[(Id, Stored)]) -> Cmd {
+        self.on_items(include_str!("lua/delete_items.lua"), name, items)
+    }
+
+    fn on_items(&self, script: &str, name: &Name, items: &[(Id, Stored)]) -> Cmd {
+        let pairs = items.iter();
+        let pairs = pairs.map(|(id, value)| (id.to_string(), value.to_string()));
+        eval(script, &[self.items(name)], Vec::from_iter(pairs))
     }
 }

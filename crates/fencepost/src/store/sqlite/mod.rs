@@ -1,9 +1,16 @@
 //! The SQLite store: one file, shared by the processes of one host.
 
-mod bell;
-mod file;
-mod location;
+mod clock;
+mod connection;
+mod diagnose;
+mod embedded;
+mod lease;
+mod list;
+mod queue;
+mod records;
 mod tables;
+mod url;
+mod watch;
 mod worker;
 
 use std::fmt;
@@ -11,32 +18,43 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use self::bell::Bell;
-use self::file::Location;
-pub(crate) use self::location::embedded_url;
+use self::connection::Location;
 use self::tables::Tables;
+use self::watch::Listener;
 use self::worker::{Access, Worker};
-use super::{Backend, EntryKey, Listed, Reply, Request, Scope, Watch, patiently, tokens_exhausted};
+use super::{
+    AdminStore, Backend, EntryKey, Intent, LeaseStore, Listed, QueueStore, RecordStore, Reply,
+    Request, Scope, Watch, tokens_exhausted,
+};
 use crate::id::Id;
 use crate::name::Name;
-use crate::{Finding, Issuer, Result, Severity, Token};
+use crate::{Finding, Issuer, Result, Token};
+
+/// How many item records one transaction reads, so that renewals get in between.
+const ITEMS_PAGE: u32 = 5000;
+
+pub(crate) fn embedded_url(intent: Intent) -> Result<String> {
+    let path = match intent {
+        Intent::Use => embedded::prepare()?,
+        Intent::Find => embedded::find()?,
+    };
+    Ok(format!("sqlite:{path}"))
+}
 
 pub(super) struct Sqlite {
     location: Location,
     worker: Worker,
-    bell: Bell,
+    listener: Listener,
 }
 
 impl Sqlite {
-    pub(super) async fn open(after_scheme: &str) -> Result<Self> {
-        let location = Location(location::path(after_scheme)?);
-        let store = Self {
+    pub(super) fn new(after_scheme: &str) -> Result<Self> {
+        let location = Location(url::path(after_scheme)?);
+        Ok(Self {
             worker: Worker::start(location.clone())?,
             location,
-            bell: Bell::new(),
-        };
-        patiently(&store, || store.issuer()).await?;
-        Ok(store)
+            listener: Listener::new(),
+        })
     }
 
     pub(super) fn url(&self) -> String {
@@ -47,13 +65,20 @@ impl Sqlite {
 
 #[async_trait]
 impl Backend for Sqlite {
-    fn batch_limit(&self) -> usize {
-        256
+    async fn exists(&self) -> Result<bool> {
+        self.worker.exists().await
     }
 
+    async fn close_idle(&self) {
+        drop(self.worker.close_file().await);
+    }
+}
+
+#[async_trait]
+impl LeaseStore for Sqlite {
     async fn open_lease(&self, lease: Id, ttl: Duration) -> Result<Duration> {
-        let doorbell = self.bell.id;
-        let open = move |tables: &mut Tables<'_>| tables.open_lease(lease, ttl, doorbell);
+        let listener = self.listener.id;
+        let open = move |tables: &mut Tables<'_>| tables.open_lease(lease, ttl, listener);
         self.worker
             .transact(Access::Write, open)
             .await
@@ -75,6 +100,13 @@ impl Backend for Sqlite {
             .transact(Access::Write, move |tables| tables.close_lease(lease))
             .await
     }
+}
+
+#[async_trait]
+impl QueueStore for Sqlite {
+    fn batch_limit(&self) -> usize {
+        256
+    }
 
     async fn apply(&self, batch: &[Request]) -> Result<Vec<Result<Reply>>> {
         let access = batch.iter().map(access).max().unwrap_or(Access::Read);
@@ -92,14 +124,47 @@ impl Backend for Sqlite {
             .collect())
     }
 
-    fn watch_at_once(&self, entry: &EntryKey, _: Id) -> Option<Box<dyn Watch>> {
-        self.bell.is_listening().then(|| self.bell.watch(entry.id))
+    fn watch_without_request(&self, entry: &EntryKey, _: Id) -> Option<Box<dyn Watch>> {
+        self.listener
+            .is_listening()
+            .then(|| self.listener.watch(entry.id))
     }
 
     async fn watch(&self, entry: &EntryKey, _: Id) -> Result<Box<dyn Watch>> {
-        Ok(self.bell.watch(entry.id))
+        Ok(self.listener.watch(entry.id))
+    }
+}
+
+#[async_trait]
+impl RecordStore for Sqlite {
+    async fn items(&self, name: &Name) -> Result<Vec<(Id, String)>> {
+        let mut items: Vec<(Id, String)> = Vec::new();
+        loop {
+            let after = items.last().map(|(item, _)| item.to_string());
+            let name = name.clone();
+            let read = move |tables: &mut Tables<'_>| {
+                tables.items(&name, &after.unwrap_or_default(), ITEMS_PAGE)
+            };
+            let page = self.worker.transact(Access::Read, read).await?;
+            if page.is_empty() {
+                return Ok(items);
+            }
+            items.extend(page);
+        }
     }
 
+    async fn delete_items(&self, name: &Name, items: &[(Id, String)]) -> Result<()> {
+        let (name, items) = (name.clone(), items.to_vec());
+        self.worker
+            .transact(Access::Durable, move |tables| {
+                tables.delete_items(&name, &items)
+            })
+            .await
+    }
+}
+
+#[async_trait]
+impl AdminStore for Sqlite {
     async fn list(&self, scope: Scope<'_>) -> Result<Vec<Listed>> {
         let (first, last) = scope.bounds();
         self.worker
@@ -132,22 +197,22 @@ impl Backend for Sqlite {
             .await
     }
 
-    async fn examine(&self) -> Result<Vec<Finding>> {
-        Ok(vec![file_system_finding(
+    async fn diagnose(&self) -> Result<Vec<Finding>> {
+        // Only the embedded store's folder is created.
+        if !embedded::find().is_ok_and(|embedded| embedded == self.location.0) {
+            self.location.check_folder()?;
+        }
+        Ok(vec![diagnose::file_system_finding(
             self.location.network_file_system(),
         )])
-    }
-
-    async fn rest(&self) {
-        drop(self.worker.close_file().await);
     }
 }
 
 fn access(request: &Request) -> Access {
     match request {
-        Request::Look { .. } | Request::Read(_) => Access::Read,
+        Request::ReadPosition { .. } | Request::ReadRecord { .. } => Access::Read,
         Request::Remove(_) => Access::Write,
-        Request::Add(_) | Request::Arm { .. } | Request::Write { .. } => Access::Durable,
+        Request::Add(_) | Request::SetDelay { .. } | Request::WriteRecord { .. } => Access::Durable,
     }
 }
 
@@ -155,31 +220,23 @@ fn access(request: &Request) -> Access {
 fn answer(tables: &mut Tables<'_>, request: &Request) -> rusqlite::Result<Option<Reply>> {
     match request {
         Request::Add(new) => tables.add(new),
-        Request::Look { key, .. } => tables.look(key).map(Some),
-        Request::Arm { key, delay } => tables.arm(key, *delay).map(Reply::done_if).map(Some),
-        Request::Read(name) => tables.read(name).map(Reply::Record).map(Some),
-        Request::Write { key, record, .. } => tables
-            .write(key, record.as_deref())
-            .map(Reply::done_if)
+        Request::ReadPosition { key, .. } => tables.position(key).map(Some),
+        Request::SetDelay { key, delay } => {
+            tables.set_delay(key, *delay).map(Reply::done_if).map(Some)
+        }
+        Request::ReadRecord { name, item } => {
+            tables.read_record(name, *item).map(Reply::Record).map(Some)
+        }
+        Request::WriteRecord {
+            key,
+            item,
+            previous,
+            record,
+            ..
+        } => tables
+            .write_record(key, *item, previous.as_deref(), record.as_deref())
             .map(Some),
         Request::Remove(key) => tables.remove(key).map(Reply::done_if).map(Some),
-    }
-}
-
-fn file_system_finding(network: Option<&str>) -> Finding {
-    match network {
-        None => Finding::ok(
-            "file-system",
-            "not a known network file system; it serves this host only",
-        ),
-        Some(kind) => Finding::problem(
-            "file-system",
-            Severity::Unfit,
-            format_args!(
-                "the file is on {kind}, where hosts that share it can damage it and both hold a lock"
-            ),
-            "move it to a local disk, or use Postgres, etcd or ZooKeeper for many hosts",
-        ),
     }
 }
 

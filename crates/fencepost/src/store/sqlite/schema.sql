@@ -1,4 +1,5 @@
--- Times are milliseconds since 1970, by the host's clock.
+-- Times are milliseconds since 1970, by the host's clock. `doorbell` names the socket on which a
+-- lease's process listens for wake-ups.
 
 CREATE TABLE store (
     issuer     TEXT NOT NULL,

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use rusqlite::TransactionBehavior;
 use tokio::sync::oneshot;
 
-use super::bell;
-use super::file::{Location, OpenFile};
+use super::connection::{Location, OpenFile};
 use super::tables::Tables;
+use super::watch;
 use crate::{Error, ErrorKind, Result};
 
 const STAY_AWAKE: Duration = Duration::from_micros(100);
@@ -66,6 +66,17 @@ impl Worker {
         .await
     }
 
+    /// Whether the file is there and has been set up.
+    pub(super) async fn exists(&self) -> Result<bool> {
+        self.run(|slot, location| {
+            if !slot.as_ref().is_some_and(|file| file.is_still_at(location)) {
+                *slot = OpenFile::open_existing(location)?;
+            }
+            Ok(slot.is_some())
+        })
+        .await
+    }
+
     /// The last process to close the file folds the write-ahead log into it.
     pub(super) async fn close_file(&self) -> Result<()> {
         self.run(|slot, _| {
@@ -110,7 +121,7 @@ fn transact<T>(
     if access == Access::Read {
         let snapshot = file.connection.transaction()?;
         let mut tables = Tables::new(&snapshot);
-        if !tables.needs_reaping()? {
+        if !tables.needs_expiry()? {
             return work(&mut tables);
         }
     }
@@ -119,12 +130,14 @@ fn transact<T>(
         .connection
         .transaction_with_behavior(TransactionBehavior::Immediate)?;
     let mut tables = Tables::new(&transaction);
-    if tables.needs_reaping()? {
-        tables.reap()?;
+    if tables.needs_expiry()? {
+        tables.expire()?;
     }
     let output = work(&mut tables)?;
-    let rings = tables.finish()?;
+    let notifications = tables.finish()?;
     transaction.commit()?;
-    rings.iter().for_each(|ring| drop(bell::ring(ring)));
+    for notification in &notifications {
+        drop(watch::notify(notification));
+    }
     Ok(output)
 }

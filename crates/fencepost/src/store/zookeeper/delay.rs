@@ -1,8 +1,9 @@
-//! Lock-delay.
+//! Lock-delay. ZooKeeper does not record when a node expired, so a holder with a delay creates a
+//! persistent marker node. A release deletes the marker.
 //!
-//! An entry vanishes without a time, so its holder leaves a marker that only a release removes.
-//! Whoever first sees a marker without its entry writes to it, and the delay runs from the time
-//! that the leader stamps on that write. The present is read from the same clock, by another write.
+//! The first client to find a marker without its entry writes to it, and the delay runs from the
+//! leader's timestamp on that write. The current time comes from the same clock, through a write to
+//! the `clock` node.
 
 use std::time::Duration;
 
@@ -10,13 +11,13 @@ use futures_util::future::try_join;
 use serde::{Deserialize, Serialize};
 use zookeeper_client::{self as zk, CreateMode, Stat};
 
-use super::fault::{Outcome, found};
+use super::error::{Outcome, found};
 use super::folder::{Details, Folder, between};
 use super::layout::marker;
-use super::tree::{Commit, Op, Tree};
+use super::tree::{Commit, Op, Tree, epoch};
 use crate::store::EntryKey;
 
-/// A marker's data, which stands in for the entry once that is gone.
+/// A marker's data. It describes the entry for `list` once that is gone.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Marker {
     delay_ms: u64,
@@ -32,16 +33,16 @@ pub(super) struct Delay {
 }
 
 impl Tree<'_> {
-    /// Says whether the entry was there.
-    pub(super) async fn arm(&self, key: &EntryKey, delay: Duration) -> Outcome<bool> {
+    /// Creates the marker, and says whether the entry was still there.
+    pub(super) async fn set_delay(&self, key: &EntryKey, delay: Duration) -> Outcome<bool> {
         let folder = self.store.layout.folder(&key.name)?;
-        let Some(found) = self.look(key).await? else {
+        let Some(found) = self.read_queue(key).await? else {
             return Ok(false);
         };
         let data = super::to_json(&Marker {
             delay_ms: delay.as_nanos().div_ceil(1_000_000) as u64,
-            mode: found.standing.mode.code(),
-            token: found.standing.ticket.map(|ticket| ticket.token.get()),
+            mode: found.position.mode.code(),
+            token: found.position.issued.map(|issued| issued.token.get()),
             entry: found.details,
         });
         let (entry, marker) = (format!("{folder}/{}", found.node), marker(&folder, key.id));
@@ -52,8 +53,8 @@ impl Tree<'_> {
 
     /// The running delays of a lock. Starts those that are due, and clears those that are over.
     pub(super) async fn delays(&self, folder: &Folder) -> Outcome<Vec<Delay>> {
-        let lapsed = folder.lapsed().into_iter();
-        let paths = Vec::from_iter(lapsed.map(|id| marker(&folder.path, id)));
+        let lost_entries = folder.lost_entries().into_iter();
+        let paths = Vec::from_iter(lost_entries.map(|id| marker(&folder.path, id)));
         if paths.is_empty() {
             return Ok(Vec::new());
         }
@@ -88,10 +89,10 @@ impl Tree<'_> {
     }
 }
 
-/// For how long a marker's timer has surely run, or `None` if it has to be started.
+/// The least time that a marker's timer has run, or `None` if it has to be started.
 fn run_time(marker: &Stat, now: &Stat) -> Option<Duration> {
-    // A zxid's upper half changes with the leader, and the new one's clock may be ahead.
-    let same_clock = marker.mzxid >> 32 == now.mzxid >> 32;
+    // A new leader's clock may be ahead.
+    let same_clock = epoch(marker.mzxid) == epoch(now.mzxid);
     let run_time = between(marker.mtime, now.mtime).filter(|_| marker.version > 0 && same_clock)?;
     // Stamps are whole milliseconds.
     Some(run_time.saturating_sub(Duration::from_millis(1)))

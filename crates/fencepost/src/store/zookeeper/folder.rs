@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use zookeeper_client::Stat;
 
 use super::Zookeeper;
-use super::fault::Outcome;
+use super::error::Outcome;
 use super::layout::{Entry, parse_marker};
-use super::meta::Meta;
+use super::setup::Meta;
 use super::tree::Tree;
 use crate::Token;
 use crate::id::Id;
@@ -31,13 +31,13 @@ impl Folder {
     }
 
     /// The markers whose entries ended without a release.
-    pub(super) fn lapsed(&self) -> Vec<Id> {
+    pub(super) fn lost_entries(&self) -> Vec<Id> {
         let markers = self.markers.iter().copied();
         markers.filter(|&id| self.position(id).is_none()).collect()
     }
 }
 
-/// The data of an entry, and of any claim.
+/// The data of an entry's node, and of its claim.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Details {
     pub(super) issuer: String,
@@ -79,10 +79,10 @@ impl Zookeeper {
 
 impl Tree<'_> {
     pub(super) async fn folder(&self, path: &str) -> Outcome<Folder> {
-        self.sort_out(path, self.children(path).await?).await
+        self.parse_folder(path, self.children(path).await?).await
     }
 
-    pub(super) async fn sort_out(&self, path: &str, children: Vec<String>) -> Outcome<Folder> {
+    pub(super) async fn parse_folder(&self, path: &str, children: Vec<String>) -> Outcome<Folder> {
         let is_native = self.store.layout.is_native();
         let mut folder = Folder {
             path: path.to_owned(),
@@ -92,7 +92,7 @@ impl Tree<'_> {
         for node in children {
             match Entry::parse(&node) {
                 Some(entry) if entry.id.is_some() || !is_native => folder.entries.push(entry),
-                // Other tools' folders nest, so this may be another lock.
+                // Other tools' folders nest, so this may be the folder of another lock.
                 _ if !is_native => {}
                 _ => folder.markers.push(parse_marker(&node).ok_or_else(|| {
                     self.damaged(format_args!("{path} has the unknown node {node:?}"))
@@ -107,14 +107,15 @@ impl Tree<'_> {
         Ok(folder)
     }
 
-    /// The order that suffixes stand for, at the cost of reading each node.
+    /// Orders the entries by creation, at the cost of reading each node. This is needed once
+    /// suffixes have overflowed.
     async fn sort_by_zxid(&self, folder: &mut Folder) -> Outcome<()> {
         let paths = Vec::from_iter(folder.entries.iter().map(|entry| folder.path_of(entry)));
         let nodes = self.data_of_each(&paths).await?;
         let mut entries = Vec::new();
         for (mut entry, node) in folder.entries.drain(..).zip(nodes) {
-            // One that has just gone is no one's, but still blocks: it may have left a marker
-            // that is newer than the list.
+            // An entry that has just been deleted loses its id but still blocks, because it may
+            // have left a marker that this listing missed.
             entry.id = entry.id.filter(|_| node.is_some());
             entries.push((node.map(|(_, stat)| stat.czxid), entry));
         }
@@ -123,7 +124,8 @@ impl Tree<'_> {
         Ok(())
     }
 
-    /// Reads an entry or its claim. But for a founder's, they share a transaction and a zxid.
+    /// Decodes an entry or its claim. They have the same zxid, except for the first entry of a
+    /// folder.
     pub(super) fn details(
         &self,
         path: &str,

@@ -2,7 +2,7 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::meta::Meta;
+use super::setup::Meta;
 use crate::id::Id;
 use crate::name::Name;
 use crate::store::{Ahead, EntryKey};
@@ -44,9 +44,9 @@ impl Layout {
     pub(super) fn new(chroot: &str, scheme: Scheme) -> Result<Self> {
         let chroot = match chroot {
             "" => String::new(),
-            _ => match path_fault(chroot, &["zookeeper"]) {
-                Some(fault) => {
-                    let cause = format!("bad store URL: the chroot {chroot:?} {fault}");
+            _ => match path_problem(chroot, &["zookeeper"]) {
+                Some(problem) => {
+                    let cause = format!("bad store URL: the chroot {chroot:?} {problem}");
                     return Err(Error::invalid(cause));
                 }
                 None => format!("/{chroot}"),
@@ -75,8 +75,8 @@ impl Layout {
         format!("{}/{id}", self.claims())
     }
 
-    /// Exists only while the home node has this issuer, offset and floor. A node that was restored
-    /// or made anew can have an old version again, so a transaction checks both.
+    /// The path of a node that exists only while the store has this issuer, offset and floor.
+    /// Transactions check it as well as the home node's version, which can repeat after a restore.
     pub(super) fn seal(&self, meta: &Meta) -> String {
         format!(
             "{}/seal-{}-{}-{}",
@@ -97,9 +97,29 @@ impl Layout {
         })
     }
 
-    pub(super) fn record(&self, name: &Name) -> Result<String> {
-        let plain = self.plain(name)?;
-        Ok(format!("{}/records/{}", self.home, in_bucket(plain)))
+    pub(super) fn record(&self, name: &Name, item: Option<Id>) -> Result<String> {
+        Ok(match item {
+            None => format!("{}/records/{}", self.home, in_bucket(self.plain(name)?)),
+            Some(id) => format!("{}/{}", self.items(name)?, in_bucket(&id.to_string())),
+        })
+    }
+
+    /// The parent of the buckets that hold a lock's item records.
+    pub(super) fn items(&self, name: &Name) -> Result<String> {
+        Ok(format!(
+            "{}/items/{}",
+            self.home,
+            in_bucket(self.plain(name)?)
+        ))
+    }
+
+    /// A node that is never deleted, and whose version rises when an item of this lock is.
+    pub(super) fn item_deletions(&self, name: &Name) -> Result<String> {
+        Ok(format!(
+            "{}/items/{:02x}",
+            self.home,
+            bucket(self.plain(name)?)
+        ))
     }
 
     /// An entry's name, to which the server appends the sequence suffix.
@@ -130,16 +150,16 @@ impl Layout {
         }
     }
 
-    /// Where a name is a path, its first slash may be left out.
+    /// The name as stored. With `compat` it must be a valid path, whose first slash is dropped.
     fn plain<'a>(&self, name: &'a Name) -> Result<&'a str> {
         if self.is_native() {
             return Ok(name.as_str());
         }
         let path = name.as_str().strip_prefix('/').unwrap_or(name.as_str());
-        match path_fault(path, self.reserved()) {
+        match path_problem(path, self.reserved()) {
             None => Ok(path),
-            Some(fault) => Err(Error::invalid(format_args!(
-                "the lock name {name} is no valid ZooKeeper path: it {fault}"
+            Some(problem) => Err(Error::invalid(format_args!(
+                "the lock name {name} is no valid ZooKeeper path: it {problem}"
             ))
             .hint("with compat, the name is the other tool's path, such as /locks/report")),
         }
@@ -147,7 +167,7 @@ impl Layout {
 }
 
 /// What is wrong with a path, which is given without its first slash.
-pub(super) fn path_fault(path: &str, reserved: &[&str]) -> Option<String> {
+pub(super) fn path_problem(path: &str, reserved: &[&str]) -> Option<String> {
     // The server sees a character past U+FFFF as surrogates, which it refuses.
     let is_refused =
         |c: &char| c.is_control() || matches!(c, '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..);
@@ -164,15 +184,17 @@ pub(super) fn path_fault(path: &str, reserved: &[&str]) -> Option<String> {
 
 /// Spreads names over 256 parents, so that no list of children outgrows `jute.maxbuffer`.
 fn in_bucket(name: &str) -> String {
-    // FNV-1a. It is part of the stored format.
+    format!("{:02x}/{}", bucket(name), escape(name))
+}
+
+/// FNV-1a, folded to one byte. It is part of the stored format.
+fn bucket(name: &str) -> u8 {
     let hash = name.bytes().fold(0x811c_9dc5_u32, |hash, byte| {
         (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
     });
-    let bucket = hash
-        .to_be_bytes()
+    hash.to_be_bytes()
         .into_iter()
-        .fold(0, |all, byte| all ^ byte);
-    format!("{bucket:02x}/{}", escape(name))
+        .fold(0, |all, byte| all ^ byte)
 }
 
 fn escape(name: &str) -> String {
@@ -289,7 +311,7 @@ mod tests {
             let key = EntryKey { name: Name::new(&text).unwrap(), id: Id::random() };
             let stem = layout.stem(key.id, Mode::Permits(3));
             let path = format!("{}/{stem}{suffix:010}", layout.folder(&key.name).unwrap());
-            prop_assert_eq!(path_fault(&path[1..], &[]), None);
+            prop_assert_eq!(path_problem(&path[1..], &[]), None);
             prop_assert_eq!(layout.entry_at(&path), Some(key));
         }
 

@@ -2,9 +2,9 @@
 
 use zookeeper_client::Stat;
 
-use super::fault::Outcome;
+use super::error::Outcome;
 use super::folder::{Folder, between};
-use super::layout::{Entry, path_fault, unescape};
+use super::layout::{Entry, path_problem, unescape};
 use super::tree::{Data, Tree};
 use crate::name::Name;
 use crate::store::{Listed, Scope};
@@ -96,7 +96,7 @@ impl Tree<'_> {
         let children = self.children_of_each(&paths).await?;
         let mut locks = Vec::new();
         for ((name, path), children) in names.into_iter().zip(&paths).zip(children) {
-            locks.push((name, self.sort_out(path, children).await?));
+            locks.push((name, self.parse_folder(path, children).await?));
         }
         Ok(locks)
     }
@@ -105,7 +105,7 @@ impl Tree<'_> {
     async fn shared_locks(&self, prefix: &str) -> Outcome<Locks> {
         let layout = &self.store.layout;
         let (slash, prefix) = prefix.split_at(usize::from(prefix.starts_with('/')));
-        let is_valid = |name: &str| path_fault(name, layout.reserved()).is_none();
+        let is_valid = |name: &str| path_problem(name, layout.reserved()).is_none();
         let path_of = |name: &String| match format!("{}/{name}", layout.chroot) {
             path if name.is_empty() && path != "/" => layout.chroot.clone(),
             path => path,
@@ -127,7 +127,7 @@ impl Tree<'_> {
                 if name != start
                     && let Ok(name) = Name::new(&format!("{slash}{name}"))
                 {
-                    locks.push((name, self.sort_out(path, children).await?));
+                    locks.push((name, self.parse_folder(path, children).await?));
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! The session behind a lease, which outlives its connections.
+//! The session behind a lease, which outlives its connections, and the state of its entries.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
@@ -8,39 +8,40 @@ use tokio::time::sleep;
 use zookeeper_client::{self as zk, Client, SessionInfo};
 
 use super::Zookeeper;
-use super::fault::Outcome;
-use super::link::{Link, Served};
-use super::pulse::Pulse;
+use super::connection::{Connection, TaskIsAlive};
+use super::error::Outcome;
+use super::heartbeat::Heartbeat;
 use crate::Mode;
 use crate::id::Id;
-use crate::store::{Ahead, Standing};
+use crate::store::{Ahead, Position};
 use crate::sync::locked;
-use crate::sys::since_boot;
+use fencepost_core::runtime::since_boot;
 
 /// With more permits than this, a waiter reads the queue instead of its blockers.
 const BLOCKERS_KEPT: usize = 16;
 
 pub(super) struct Session {
     /// The entries that were sent on this session, and not yet removed.
-    pub(super) entries: Mutex<HashMap<Id, Sent>>,
-    pub(super) pulse: Pulse,
+    pub(super) entries: Mutex<HashMap<Id, EntryState>>,
+    pub(super) heartbeat: Heartbeat,
     info: SessionInfo,
     /// As the servers set it.
     timeout: Duration,
     /// `None` once it is closed.
-    link: Mutex<Option<Link>>,
-    /// Held while resuming, since each new connection displaces the last.
+    connection: Mutex<Option<Connection>>,
+    /// Held while the session is resumed, since each new connection closes the one before.
     resuming: tokio::sync::Mutex<()>,
 }
 
+/// What this process knows about one of its entries.
 #[derive(Clone, Default)]
-pub(super) struct Sent {
-    /// Known once the server has answered.
+pub(super) struct EntryState {
+    /// The node's name, once the server has answered.
     pub(super) node: Option<String>,
-    pub(super) may_be_armed: bool,
-    /// It was sent in a bundle, which the server did not refuse.
-    pub(super) may_be_founder: bool,
-    /// It was never sent but in a bundle, so it has no claim.
+    pub(super) may_have_delay: bool,
+    /// It was sent on the fast path and not refused, so it may be the first entry of its folder.
+    pub(super) may_be_first: bool,
+    /// It was only ever sent on the fast path, so it has no claim.
     pub(super) is_unclaimed: bool,
     /// It is exclusive, and was seen first in its queue with no lock-delay running.
     pub(super) holds_alone: bool,
@@ -51,11 +52,11 @@ pub(super) struct Sent {
     pub(super) is_exclusive: bool,
 }
 
-impl Sent {
-    pub(super) fn stands(&mut self, standing: &Standing) {
-        let Standing {
+impl EntryState {
+    pub(super) fn note_position(&mut self, position: &Position) {
+        let Position {
             mode, ahead, delay, ..
-        } = standing;
+        } = position;
         self.is_exclusive = *mode == Mode::Exclusive;
         self.holds_alone = self.is_exclusive && ahead.is_empty() && delay.is_none();
         self.is_handed_the_lock = false;
@@ -74,20 +75,20 @@ impl Sent {
 }
 
 impl Session {
-    pub(super) async fn open(store: &Zookeeper, wish: Duration) -> Outcome<Arc<Self>> {
-        let pulse = Pulse::new(store.tick().await?);
-        let dialled = since_boot();
-        let link = store.dial(wish, None).await?;
-        pulse.connected(dialled);
+    pub(super) async fn open(store: &Zookeeper, requested: Duration) -> Outcome<Arc<Self>> {
+        let heartbeat = Heartbeat::new(store.margin().await?, store.layout.home.clone());
+        let connect_started = since_boot();
+        let connection = store.open_session(requested, None).await?;
+        heartbeat.connected(connect_started);
         let session = Arc::new(Self {
             entries: Mutex::default(),
-            pulse,
-            info: link.client.session().clone(),
-            timeout: link.client.session_timeout(),
-            link: Mutex::new(Some(link)),
+            heartbeat,
+            info: connection.client.session().clone(),
+            timeout: connection.client.session_timeout(),
+            connection: Mutex::new(Some(connection)),
             resuming: tokio::sync::Mutex::default(),
         });
-        if !session.pulse.tick.is_zero() {
+        if !session.heartbeat.tick.is_zero() {
             tokio::spawn(keep_beating(Arc::downgrade(&session)));
         }
         Ok(session)
@@ -95,54 +96,61 @@ impl Session {
 
     /// How long the session is sure to last after a renewal is sent.
     pub(super) fn lease(&self) -> Duration {
-        self.timeout.saturating_sub(self.pulse.tick)
+        self.timeout.saturating_sub(self.heartbeat.tick)
     }
 
-    pub(super) fn remember(&self, entry: Id, change: impl FnOnce(&mut Sent)) {
-        if let Some(sent) = locked(&self.entries).get_mut(&entry) {
-            change(sent);
+    pub(super) fn remember(&self, entry: Id, change: impl FnOnce(&mut EntryState)) {
+        if let Some(state) = locked(&self.entries).get_mut(&entry) {
+            change(state);
         }
     }
 
     /// Closes the connection. The next call resumes the session.
-    pub(super) fn cut(&self) {
-        locked(&self.link).iter().for_each(Link::cut);
+    pub(super) fn disconnect(&self) {
+        locked(&self.connection)
+            .iter()
+            .for_each(Connection::disconnect);
     }
 
     /// The client, if it has a connection now.
-    pub(super) fn connected(&self) -> Option<(Client, Served)> {
-        let link = locked(&self.link);
-        let link = link.as_ref().filter(|link| link.is_up())?;
-        Some((link.client.clone(), link.served.clone()))
+    pub(super) fn connected(&self) -> Option<(Client, TaskIsAlive)> {
+        let connection = locked(&self.connection);
+        let connection = connection
+            .as_ref()
+            .filter(|connection| connection.is_up())?;
+        Some((connection.client.clone(), connection.task_is_alive.clone()))
     }
 
-    /// The client, on a fresh connection if it had none. Only a server says that it has expired.
+    /// The client, reconnected if need be. The session counts as expired only when a server says
+    /// so.
     pub(super) async fn client(&self, store: &Zookeeper) -> Outcome<Client> {
         let _alone = self.resuming.lock().await;
         if let Some((client, _)) = self.connected() {
             return Ok(client);
         }
-        locked(&self.link)
+        locked(&self.connection)
             .as_ref()
             .ok_or(zk::Error::SessionExpired)?
-            .cut();
-        let dialled = since_boot();
-        let link = store.dial(self.timeout, Some(&self.info)).await?;
-        let client = link.client.clone();
+            .disconnect();
+        // A call during the outage may have taken the connection that this session needs.
+        store.admin.release();
+        let connect_started = since_boot();
+        let connection = store.open_session(self.timeout, Some(&self.info)).await?;
+        let client = connection.client.clone();
         // The new server may be behind what the session has seen. The driver keeps requests in
         // order, so it is enough that this one is sent before any other.
         store.tree(&client).send_barrier()?;
-        *locked(&self.link) = Some(link);
-        self.pulse.connected(dialled);
+        *locked(&self.connection) = Some(connection);
+        self.heartbeat.connected(connect_started);
         Ok(client)
     }
 
     /// Ends the session, and waits for the server to confirm it.
     pub(super) async fn close(&self, store: &Zookeeper) -> Outcome<()> {
         self.client(store).await?;
-        let link = locked(&self.link).take();
-        if let Some(link) = link {
-            link.close().await;
+        let connection = locked(&self.connection).take();
+        if let Some(connection) = connection {
+            connection.close().await;
         }
         Ok(())
     }
@@ -151,9 +159,9 @@ impl Session {
 async fn keep_beating(session: Weak<Session>) {
     while let Some(session) = session.upgrade() {
         if let Some((client, _)) = session.connected() {
-            drop(session.pulse.beat(&client).await);
+            drop(session.heartbeat.beat(&client).await);
         }
-        let interval = session.pulse.interval();
+        let interval = session.heartbeat.interval();
         drop(session);
         sleep(interval).await;
     }

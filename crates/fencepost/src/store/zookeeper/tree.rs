@@ -7,7 +7,7 @@ use zookeeper_client::{
 };
 
 use super::Zookeeper;
-use super::fault::{Fault, Outcome, found};
+use super::error::{Failure, Outcome, found};
 use crate::store::damaged;
 
 /// Keeps a request for the longest paths below the servers' `jute.maxbuffer`.
@@ -16,9 +16,10 @@ const READS_AT_ONCE: usize = 250;
 /// The server answers all sessions from one queue, so a long listing must leave room in it.
 const REQUESTS_AT_ONCE: usize = 8;
 
-/// How often a write is tried while other clients change the nodes that it depends on.
-pub(super) const RACES: usize = 16;
+/// How many times a write is tried while other clients change the nodes that it depends on.
+pub(super) const MOST_CONFLICTS: usize = 16;
 
+/// The store's nodes, as seen through one session.
 pub(super) struct Tree<'a> {
     pub(super) store: &'a Zookeeper,
     pub(super) client: &'a Client,
@@ -45,12 +46,17 @@ pub(super) enum Commit {
 
 pub(super) type Data = (Vec<u8>, Stat);
 
+/// The upper half of a zxid, which counts the elections so far.
+pub(super) fn epoch(zxid: i64) -> i64 {
+    zxid >> 32
+}
+
 impl Tree<'_> {
     pub(super) async fn commit(&self, ops: &[Op<'_>]) -> Outcome<Commit> {
         Ok(self.write(ops).await?.err().unwrap_or(Commit::Done))
     }
 
-    /// The result of each operation, or why there are none.
+    /// Commits a transaction. Returns the result of each operation, or why it was refused.
     pub(super) async fn write(
         &self,
         ops: &[Op<'_>],
@@ -86,7 +92,16 @@ impl Tree<'_> {
         self.commit(&[home]).await.map(drop)
     }
 
-    /// Sends a barrier, for later requests to wait behind.
+    /// Whether the server is surely on its own. It is a [`barrier`](Self::barrier) too.
+    ///
+    /// `/zookeeper/config` cannot tell: it may be empty on an ensemble that grew from one server.
+    pub(super) async fn is_standalone(&self) -> Outcome<bool> {
+        let clock = self.store.layout.clock();
+        let written = found(self.client.set_data(&clock, &[], None).await)?;
+        Ok(written.is_some_and(|stat| epoch(stat.mzxid) == 0))
+    }
+
+    /// Sends a barrier without waiting for it. Later requests on this session queue behind it.
     pub(super) fn send_barrier(&self) -> Outcome<()> {
         let mut writer = self.client.new_multi_writer();
         writer.add_check_version(&self.store.layout.home, -1)?;
@@ -95,16 +110,28 @@ impl Tree<'_> {
         Ok(())
     }
 
+    /// Sends the requests that create a folder's bucket, for the next request to follow in the
+    /// same round trip. That one finds out if they failed.
+    pub(super) fn send_bucket(&self, folder: &str) {
+        let options = CreateMode::Persistent.with_acls(self.store.acls());
+        let bucket = folder.rsplit_once('/').map_or(folder, |(bucket, _)| bucket);
+        for path in [&self.store.layout.locks(), bucket] {
+            drop(self.client.create(path, &[], &options));
+        }
+    }
+
     /// Creates the missing nodes above `path`.
     pub(super) async fn create_parents(&self, path: &str, mode: CreateMode) -> Outcome<()> {
         let parents = path.match_indices('/').skip(1).map(|(at, _)| &path[..at]);
         let mut missing = Vec::new();
         // From below, since the nodes further up may not be ours to read or write.
         for parent in Vec::from_iter(parents).into_iter().rev() {
-            if self.client.check_stat(parent).await?.is_some() {
-                break;
+            match self.client.check_stat(parent).await {
+                Ok(None) => missing.push(parent),
+                // Since ZooKeeper 3.8.4, that is the answer for a node that we may not read.
+                Ok(Some(_)) | Err(zk::Error::NoAuth) => break,
+                Err(error) => return Err(error.into()),
             }
-            missing.push(parent);
         }
         for parent in missing.into_iter().rev() {
             self.commit(&[Op::Create(parent, &[], mode)]).await?;
@@ -140,7 +167,7 @@ impl Tree<'_> {
             .iter()
             .try_for_each(|path| reader.add_get_data(path))?;
         let results = <[_; 3]>::try_from(reader.commit().await?);
-        let [children, first, second] = results.map_err(|_| self.off_topic())?;
+        let [children, first, second] = results.map_err(|_| self.unexpected_reply())?;
         let data = [self.data_in(first)?, self.data_in(second)?];
         Ok((self.children_in(children)?, data))
     }
@@ -167,7 +194,7 @@ impl Tree<'_> {
         match result {
             MultiReadResult::Data { data, stat } => Ok(Some((data, stat))),
             MultiReadResult::Error { err } => found(Err(err)),
-            _ => Err(self.off_topic()),
+            _ => Err(self.unexpected_reply()),
         }
     }
 
@@ -175,21 +202,21 @@ impl Tree<'_> {
         match result {
             MultiReadResult::Children { children } => Ok(children),
             MultiReadResult::Error { err } => found(Err(err)).map(Option::unwrap_or_default),
-            _ => Err(self.off_topic()),
+            _ => Err(self.unexpected_reply()),
         }
     }
 
-    fn off_topic(&self) -> Fault {
-        self.damaged("it answered another question")
+    fn unexpected_reply(&self) -> Failure {
+        self.damaged("its answer does not match the request")
     }
 
-    pub(super) fn damaged(&self, what: impl std::fmt::Display) -> Fault {
+    pub(super) fn damaged(&self, what: impl std::fmt::Display) -> Failure {
         damaged(self.store, what).into()
     }
 
-    /// The error for a write that lost all its [`RACES`]. It is worth trying again.
-    pub(super) fn outraced(&self, path: &str) -> Fault {
-        zk::Error::UnexpectedError(format!("other clients kept changing {path}")).into()
+    /// The error for a write that met [`MOST_CONFLICTS`] conflicts in a row. The caller may retry.
+    pub(super) fn contended(&self, path: &str) -> Failure {
+        Failure::Contended(path.to_owned())
     }
 }
 
@@ -215,6 +242,8 @@ impl<'a> Tree<'a> {
             results.extend(reply.await?);
         }
         let is_whole = results.len() == paths.len();
-        is_whole.then_some(results).ok_or_else(|| self.off_topic())
+        is_whole
+            .then_some(results)
+            .ok_or_else(|| self.unexpected_reply())
     }
 }

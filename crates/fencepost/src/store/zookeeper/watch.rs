@@ -21,8 +21,8 @@ pub(super) struct Blockers {
     session: Arc<Session>,
     entry: Id,
     folder: String,
-    /// By node name. They outlive a call, so the slow poll does not set them anew. The mutex is
-    /// never locked: it only makes the futures `Sync`.
+    /// The pending watches, by node name. They are kept between calls, so that polling does not set
+    /// them again. The mutex is never locked: it only makes the futures `Sync`.
     watches: Mutex<HashMap<String, BoxFuture<'static, Option<EventType>>>>,
 }
 
@@ -57,7 +57,7 @@ impl Watch for Blockers {
         let (fired, event) = select_all(named).await.0;
         if event == Some(EventType::NodeDataChanged) {
             self.session
-                .remember(self.entry, |sent| sent.handed_over_by(&fired));
+                .remember(self.entry, |state| state.handed_over_by(&fired));
         }
         watches.remove(&fired);
     }
@@ -65,14 +65,14 @@ impl Watch for Blockers {
 
 async fn until_changed(session: Arc<Session>, path: String) -> Option<EventType> {
     let heard = async {
-        let (client, served) = session.connected()?;
+        let (client, task_is_alive) = session.connected()?;
         // Unlike `exists`, this leaves no watch behind on a node that has gone.
         let watcher = match client.get_and_watch_data(&path).await {
             Ok((_, _, watcher)) => watcher,
             Err(error) => return (error == zk::Error::NoNode).then_some(EventType::NodeDeleted),
         };
         drop(client);
-        let event = served.guard(watcher.changed()).await?;
+        let event = task_is_alive.guard(watcher.changed()).await?;
         (event.event_type != EventType::Session).then_some(event.event_type)
     };
     let heard = heard.await;

@@ -1,8 +1,8 @@
 //! Each store's place in the suites, and the tests that are its own.
 
 mod etcd;
+mod fast_paths;
 mod postgres;
 mod redis;
-mod shortcuts;
 mod sqlite;
 mod zookeeper;

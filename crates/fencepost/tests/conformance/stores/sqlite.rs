@@ -39,7 +39,7 @@ impl Site for SqliteSite {
 
     fn leftovers(&self) -> usize {
         let count = "SELECT (SELECT count(*) FROM entries) + (SELECT count(*) FROM leases)
-                          + (SELECT count(*) FROM delays)";
+                          + (SELECT count(*) FROM delays) + (SELECT count(*) FROM deadlines)";
         self.connection()
             .query_row(count, [], |row| row.get::<_, u32>(0))
             .unwrap() as usize
@@ -186,14 +186,40 @@ async fn a_stalled_writer_is_named_and_stalls_no_reader() {
 
 /// Moving the stored times is what a jump of the clock the other way comes to.
 #[tokio::test]
-async fn a_clock_that_jumps_forward_is_noticed_by_the_next_renewal() {
+async fn a_clock_that_jumps_forward_ends_no_lease_and_no_delay() {
     let site = SqliteSite::new();
     let store = open(&site).await;
-    let old = store.lock("a").ttl(SHORT * 2).acquire().await.unwrap();
-    site.sql("UPDATE leases SET ends_at = ends_at - 3600000");
-    let new = store.lock("a").try_acquire().await.unwrap();
-    assert!(new.token() > old.token());
-    assert!(soon(old.lost()).await.to_string().contains("clock jumped"));
+    let holder = hold(&store, "a", LONG).await;
+    let delayed = plain(&store, "b", LONG).lock_delay(Duration::from_secs(60));
+    let _revoked = delayed.acquire().await.unwrap();
+    store.revoke("b").await.unwrap();
+    site.sql("UPDATE leases SET ends_at = ends_at - 3600000; UPDATE delays SET ends_at = ends_at - 3600000");
+    for name in ["a", "b"] {
+        failure(
+            store.lock(name).try_acquire().await,
+            ErrorKind::Busy,
+            "busy",
+        );
+    }
+    holder.release().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_reboot_ends_leases_and_a_containers_own_boot_id_does_not() {
+    let site = SqliteSite::new();
+    let store = open(&site).await;
+    let _holder = hold(&store, "a", LONG).await;
+    site.sql("UPDATE deadlines SET boot_id = 'another'");
+    assert_eq!(states(&store, "").await, [ContenderState::Holding]);
+    // The boot before was a minute earlier, and the lease was set at the same uptime as now.
+    site.sql("UPDATE leases SET ends_at = ends_at - 60000");
+    assert_eq!(states(&store, "").await, []);
+
+    // With no boot id to go by, the uptime has gone backwards.
+    let store = open(&site).await;
+    let _holder = hold(&store, "a", LONG).await;
+    site.sql("UPDATE deadlines SET set_at = set_at + 60000, ends_at = ends_at + 60000");
+    assert_eq!(states(&store, "").await, []);
 }
 
 #[tokio::test]
@@ -247,8 +273,8 @@ async fn after_a_restore_the_fence_refuses_old_tokens_until_advance() {
     let marked = enter(&store).await.unwrap();
 
     let store = open(&restored).await;
-    let mend = format!("advance --above {marked}");
-    failure(enter(&store).await, ErrorKind::Stale, &mend);
+    let fix = format!("advance --above {marked}");
+    failure(enter(&store).await, ErrorKind::Stale, &fix);
     failure(
         enter(&store).await,
         ErrorKind::Stale,

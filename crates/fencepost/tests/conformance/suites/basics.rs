@@ -142,6 +142,7 @@ pub async fn names_that_look_alike_are_independent<S: Site>(site: &impl Fn() -> 
         &longest,
         &widest,
     ];
+    names.retain(|name| site.accepts(name));
     let mut guards = Vec::new();
     for name in &names {
         guards.push(plain(&ours, name, LONG).try_acquire().await.unwrap());
@@ -276,4 +277,19 @@ pub async fn batches_that_overlap_neither_deadlock_nor_mix_holders<S: Site>(site
     let tasks = orders.flat_map(|(store, step)| (0..48).map(move |at| (store, at * step % 48)));
     join_all(tasks.map(|(store, number)| count(store, number))).await;
     assert_eq!(counters.map(Cell::into_inner), [12; 48]);
+}
+
+pub async fn finding_or_examining_a_store_creates_none<S: Site>(site: &impl Fn() -> S) {
+    let site = site();
+    let report = fencepost::doctor::examine(&site.url()).await.unwrap();
+    assert!(report.error().is_none(), "{report:?}");
+    // Only a store with tokens has anything to set up.
+    assert_eq!(report.exists(), !report.issues_tokens(), "{report:?}");
+    for _ in 0..2 * usize::from(report.issues_tokens()) {
+        let found = fencepost::Store::open_existing(&site.url()).await;
+        failure(found, ErrorKind::NotFound, "no store is there yet");
+    }
+    let _holder = hold(&open(&site).await, "a", LONG).await;
+    let found = fencepost::Store::open_existing(&site.url()).await.unwrap();
+    assert_eq!(states(&found, "").await.len(), 1);
 }

@@ -70,8 +70,8 @@ pub async fn a_timed_out_wait_holds_nothing<S: Site>(site: &impl Fn() -> S) {
 
 pub async fn acquire_dropped_at_each_await_leaves_nothing<S: Site>(site: &impl Fn() -> S) {
     let site = site();
-    let onlooker = open(&site).await;
-    let busy = hold(&onlooker, "busy", LONG).await;
+    let observer = open(&site).await;
+    let busy = hold(&observer, "busy", LONG).await;
     let mut open_stores = Vec::new();
     for polls in 0..8 {
         for name in ["free", "busy"] {
@@ -79,12 +79,18 @@ pub async fn acquire_dropped_at_each_await_leaves_nothing<S: Site>(site: &impl F
             drop(drop_after(polls, plain(&store, name, LONG).acquire()).await);
             // Requests for one lock keep their order, so this comes after whatever was sent.
             drop(plain(&store, name, LONG).try_acquire().await);
-            until_listed(&onlooker, "", 1).await;
+            until_listed(&observer, "", 1).await;
             open_stores.push(store);
         }
     }
     busy.release().await.unwrap();
-    join_all(open_stores.iter().chain([&onlooker]).map(Store::flush)).await;
+    join_all(
+        open_stores
+            .iter()
+            .chain([&observer])
+            .map(|store| store.flush()),
+    )
+    .await;
     until_clean(&site).await;
 }
 
@@ -135,11 +141,11 @@ pub async fn a_guard_dropped_after_shutdown_neither_hangs_nor_panics<S: Site>(
     assert_eq!(states(&store, "").await, [ContenderState::Holding]);
 }
 
-/// As when `main` returns early. Not all drivers can reconnect in time, so a store opts in.
+/// As when `main` returns early.
 pub async fn a_guard_dropped_at_shutdown_is_released(site: &impl Site) {
     // Which of its tasks a runtime drops first differs from run to run.
     for _ in 0..8 {
-        end_while_holding(site.url());
+        end_while_holding(site.url(), Duration::ZERO);
         hold(&open(site).await, "a", LONG)
             .await
             .release()
@@ -148,11 +154,17 @@ pub async fn a_guard_dropped_at_shutdown_is_released(site: &impl Site) {
     }
 }
 
-fn end_while_holding(url: String) {
+/// The runtime shuts down under a task that holds the lock "a".
+pub fn end_while_holding(url: String, lock_delay: Duration) {
     let main = move || {
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         runtime.block_on(async {
-            let _guard = hold(&Store::open(&url).await.unwrap(), "a", LONG).await;
+            let lock = plain(&Store::open(&url).await.unwrap(), "a", LONG).lock_delay(lock_delay);
+            let guard = soon(lock.acquire()).await.unwrap();
+            tokio::spawn(async move {
+                let _guard = guard;
+                std::future::pending::<()>().await;
+            });
         });
     };
     std::thread::spawn(main).join().unwrap();

@@ -2,23 +2,44 @@
 
 use std::time::Duration;
 
-use fencepost::{ContenderState, ErrorKind, Store};
+use fencepost::once::{JobState, Outcome, Period};
+use fencepost::{ContenderState, Efficiency, ErrorKind, Guard, Store};
 use testkit::{Proxy, eventually};
+use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
+pub use super::revival::{
+    a_revived_grant_cannot_replace_the_next_record, a_revived_grant_reports_its_loss_on_release,
+};
 use crate::support::*;
 
+/// Longer than a call is retried by default.
+const LONG_OUTAGE: Duration = Duration::from_secs(11);
+
+/// Starts a waiter for the held lock "a", and returns once the store has told it to wait.
+async fn start_waiting(link: &Link, store: &Store, ttl: Duration) -> JoinHandle<Guard<Efficiency>> {
+    let replied = || link.proxies.iter().map(Proxy::bytes_replied).sum::<usize>();
+    let (before, lock) = (replied(), plain(store, "a", ttl));
+    let waiter = tokio::spawn(async move { lock.acquire().await.unwrap() });
+    eventually("the waiter gets a reply", || async { replied() > before }).await;
+    // Only stores with tokens list their waiters.
+    if store.issuer().await.is_ok() {
+        until_listed(store, "a", 2).await;
+    }
+    waiter
+}
+
 async fn grant_despite(site: &impl RemoteSite, fault: impl Fn(&Proxy, &[u8])) {
-    let (link, onlooker) = (site.link(), open(site).await);
+    let (link, observer) = (site.link(), open(site).await);
     let store = link.open().await;
     hold(&store, "warm-up", LONG).await.release().await.unwrap();
     link.each(|proxy| fault(proxy, &site.marker(Step::Add, "target")));
 
     let guard = plain(&store, "target", LONG).try_acquire().await.unwrap();
     assert!(link.faults_fired() > 0);
-    assert_eq!(states(&onlooker, "").await, [ContenderState::Holding]);
+    assert_eq!(states(&observer, "").await, [ContenderState::Holding]);
     guard.release().await.unwrap();
-    assert_eq!(states(&onlooker, "").await, []);
+    assert_eq!(states(&observer, "").await, []);
 }
 
 pub async fn a_grant_whose_reply_is_dropped_is_found_again<S: RemoteSite>(site: &impl Fn() -> S) {
@@ -55,8 +76,7 @@ pub async fn a_replayed_release_spares_the_next_grant<S: RemoteSite>(site: &impl
     assert!(link.faults_fired() > 0);
 
     let new = hold(&store, "target", LONG).await;
-    link.each(Proxy::release_held);
-    sleep(Duration::from_millis(500)).await;
+    link.deliver_held().await;
     assert_eq!(
         states(&open(&site).await, "").await,
         [ContenderState::Holding]
@@ -73,8 +93,7 @@ pub async fn a_late_add_does_not_keep_the_lock<S: RemoteSite>(site: &impl Fn() -
     hold(&store, "target", ttl).await.release().await.unwrap();
     assert!(link.faults_fired() > 0);
 
-    link.each(Proxy::release_held);
-    sleep(Duration::from_millis(500)).await;
+    link.deliver_held().await;
     assert!(hold(&open(&site).await, "target", LONG).await.is_held());
     keeps_the_lease.release().await.unwrap();
 }
@@ -89,7 +108,7 @@ pub async fn a_late_add_does_not_undo_a_revocation<S: RemoteSite>(site: &impl Fn
 
     rival.revoke("target").await.unwrap();
     let new = hold(&rival, "target", LONG).await;
-    link.each(Proxy::release_held);
+    link.deliver_held().await;
     assert!(soon(old.lost()).await.to_string().contains("revoked"));
     new.release().await.unwrap();
 }
@@ -111,6 +130,8 @@ pub async fn a_grant_that_arrives_after_its_lease_is_no_guard<S: RemoteSite>(
     let (link, rival) = (site.link(), open(&site).await);
     let slow = Client::start(link.url.clone()).await;
     let _opens_the_lease = hold(&slow.store, "other", SHORT).await;
+    // A lock's first use can take several round trips.
+    hold(&rival, "target", LONG).await.release().await.unwrap();
     link.each(|proxy| proxy.delay_replies(Duration::from_millis(800)));
     let lock = plain(&slow.store, "target", SHORT);
     let attempt = slow.spawn(async move { lock.try_acquire().await });
@@ -157,14 +178,12 @@ pub async fn a_waiter_that_gives_up_while_cut_off_is_still_removed<S: RemoteSite
     let holder = hold(&other, "a", LONG).await;
     let store = link.open().await;
     let keeps_the_lease = hold(&store, "other", ttl).await;
-    let lock = plain(&store, "a", ttl);
-    let waiter = tokio::spawn(async move { lock.acquire().await });
-    sleep(Duration::from_secs(1)).await;
+    let waiter = start_waiting(&link, &store, ttl).await;
 
     // For longer than the removal is retried, so that it falls to a later renewal.
     link.each(Proxy::cut);
     waiter.abort();
-    sleep(Duration::from_secs(10)).await;
+    sleep(LONG_OUTAGE).await;
     link.each(Proxy::heal);
     holder.release().await.unwrap();
     assert!(hold(&other, "a", LONG).await.is_held());
@@ -176,15 +195,54 @@ pub async fn a_waiter_rides_out_a_cut<S: RemoteSite>(site: &impl Fn() -> S) {
     let link = site.link();
     let holder = hold(&open(&site).await, "a", LONG).await;
     let store = link.open().await;
-    let cut = async {
-        sleep(Duration::from_millis(500)).await;
-        link.each(Proxy::cut);
-        holder.release().await.unwrap();
-        sleep(Duration::from_secs(1)).await;
+    let waiter = start_waiting(&link, &store, LONG).await;
+    link.each(Proxy::cut);
+    holder.release().await.unwrap();
+    sleep(Duration::from_secs(1)).await;
+    assert!(!waiter.is_finished());
+    link.each(Proxy::heal);
+    soon(waiter).await.unwrap().release().await.unwrap();
+}
+
+pub async fn an_outage_is_waited_out_for_as_long_as_it_matters<S: RemoteSite>(
+    site: &impl Fn() -> S,
+) {
+    let site = site();
+    let (link, other, minute) = (site.link(), open(&site).await, Duration::from_secs(60));
+    let store = link.open().await;
+    let guard = hold(&store, "released", LONG).await;
+    let job = plain(&store, "job", LONG).once(Period::key("k").unwrap());
+    let Outcome::Due(attempt) = job.begin().await.unwrap() else {
+        panic!("the job is not due");
+    };
+    let holder = hold(&other, "a", LONG).await;
+    let waits_past_its_lease = start_waiting(&link, &store, SHORT).await;
+
+    link.each(Proxy::cut);
+    let outage = async {
+        sleep(LONG_OUTAGE).await;
         link.each(Proxy::heal);
     };
-    let (guard, ()) = tokio::join!(hold(&store, "a", LONG), cut);
-    guard.release().await.unwrap();
+    let starts_meanwhile = plain(&store, "free", SHORT * 5);
+    let (released, recorded, acquired, opened, ()) = tokio::join!(
+        guard.release(),
+        attempt.succeed(),
+        starts_meanwhile.acquire_within(minute),
+        Store::open_waiting(&link.url, Some(minute)),
+        outage
+    );
+    recorded.and(acquired).and(opened).unwrap();
+    // On Redis an earlier copy of the release can get there first, which leaves open how it ended.
+    if released.is_err() {
+        failure(released, ErrorKind::OutcomeUnknown, "is released");
+    }
+    assert_eq!(states(&other, "released").await, []);
+    assert_eq!(
+        other.job("job").await.unwrap().unwrap().state(),
+        JobState::Done
+    );
+    holder.release().await.unwrap();
+    drop(soon(waits_past_its_lease).await.unwrap());
 }
 
 pub async fn an_unconfirmed_release_says_so<S: RemoteSite>(site: &impl Fn() -> S) {

@@ -48,6 +48,7 @@ macro_rules! cases {
             a_release_wakes_the_waiter_whenever_it_falls
             holders_stay_renewed_among_many_waiters
             an_idle_lease_is_closed
+            finding_or_examining_a_store_creates_none
             each_request_of_a_batch_gets_its_own_answer
             batches_that_overlap_neither_deadlock_nor_mix_holders
         );
@@ -71,7 +72,10 @@ macro_rules! cases {
             a_slow_host_cannot_run_an_earlier_period
             a_record_far_ahead_is_an_error_until_it_is_cleared
             the_record_survives_a_change_of_schedule_or_zone
-            the_latest_keys_are_remembered_and_no_more
+            a_job_keeps_the_zone_of_its_first_run
+            keys_are_remembered_until_the_job_is_cleared
+            a_key_is_forgotten_after_its_time_and_others_stay
+            an_attempt_that_never_started_leaves_a_crash_on_record
         );
     };
     (tokens $needs:tt $site:expr) => {
@@ -99,9 +103,11 @@ macro_rules! cases {
             permits_admit_exactly_their_number
             any_returned_permit_admits_the_next_waiter
             contenders_that_disagree_about_permits_get_an_error
+            a_disagreement_behind_an_exclusive_waiter_is_only_busy
             mixed_modes_never_overlap
             check_tells_the_mode
             a_clean_release_has_no_delay
+            a_guard_alive_at_shutdown_is_released_without_its_delay
             a_revoked_grant_delays_a_later_contender
             an_expired_grant_delays_even_the_successor_of_a_dead_waiter
             dropping_a_lost_guard_does_not_spare_the_delay
@@ -118,6 +124,9 @@ macro_rules! cases {
             a_replayed_release_spares_the_next_grant
             a_late_add_does_not_keep_the_lock
             a_late_add_does_not_undo_a_revocation
+            a_revived_grant_reports_its_loss_on_release
+            a_revived_grant_cannot_replace_the_next_record
+            an_outage_is_waited_out_for_as_long_as_it_matters
             one_lost_renewal_reply_costs_nothing
             a_grant_that_arrives_after_its_lease_is_no_guard
             loss_is_signalled_before_anyone_else_is_granted
@@ -126,11 +135,14 @@ macro_rules! cases {
             an_unconfirmed_release_says_so
             a_silent_or_absent_store_is_named_and_never_looks_busy
         );
+        cases!(@ once $needs $site =>
+            a_start_outlasts_an_outage_for_all_of_its_wait
+            a_late_copy_of_the_start_does_not_undo_the_ending
+            a_start_costs_the_same_with_many_keys_and_dead_keys_are_deleted
+        );
     };
     (revival $needs:tt $site:expr) => {
         cases!(@ revival $needs $site =>
-            the_release_reports_the_loss
-            the_next_holders_record_stands
             the_lock_delay_outlasts_the_copy
             a_waiter_that_was_revoked_gets_a_sound_grant
         );

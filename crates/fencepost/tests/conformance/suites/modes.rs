@@ -119,6 +119,31 @@ pub async fn contenders_that_disagree_about_permits_get_an_error<S: Site>(site: 
     until_listed(&store, "a", 1).await;
 }
 
+pub async fn a_disagreement_behind_an_exclusive_waiter_is_only_busy<S: Site>(
+    site: &impl Fn() -> S,
+) {
+    let site = site();
+    let store = open(&site).await;
+    let _holder = take(&store, Mode::Permits(2)).await;
+    let _waiter = queue_up(&site, Mode::Exclusive).await;
+    let other = lock(&store, Mode::Permits(3));
+    failure(
+        other.acquire_within(Duration::from_millis(200)).await,
+        ErrorKind::Busy,
+        "busy",
+    );
+}
+
+pub async fn a_guard_alive_at_shutdown_is_released_without_its_delay<S: Site>(
+    site: &impl Fn() -> S,
+) {
+    let site = site();
+    let url = site.url();
+    let end = move || super::cancellation::end_while_holding(url, LONGEST_DELAY);
+    tokio::task::spawn_blocking(end).await.unwrap();
+    assert_eq!(states(&open(&site).await, "a").await, []);
+}
+
 pub async fn mixed_modes_never_overlap<S: Site>(site: &impl Fn() -> S) {
     let site = site();
     let modes = [

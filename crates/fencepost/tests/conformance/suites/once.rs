@@ -1,11 +1,14 @@
 //! Once per period, on every store.
 
 use std::cell::Cell;
+use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
 use fencepost::once::{Attempt, JobState, OnCrash, Once, Outcome, Period, Schedule, Settled};
 use fencepost::{Efficiency, ErrorKind, Store};
+use futures_util::FutureExt;
 use futures_util::future::join_all;
+use testkit::{Proxy, eventually};
 use tokio::time::sleep;
 
 use crate::support::*;
@@ -18,7 +21,17 @@ fn day(number: u32) -> SystemTime {
 }
 
 fn week(number: u32) -> Period {
-    Schedule::weekly().period_at(day(number * 7)).unwrap()
+    in_utc(Schedule::weekly())
+        .period_at(day(number * 7))
+        .unwrap()
+}
+
+fn in_utc(schedule: Schedule) -> Schedule {
+    schedule.in_zone("UTC").unwrap()
+}
+
+fn key(number: u32) -> Period {
+    Period::key(&format!("release '{number}' é")).unwrap()
 }
 
 fn job(store: &Store, period: Period) -> Once<Efficiency> {
@@ -190,7 +203,7 @@ pub async fn the_record_survives_a_change_of_schedule_or_zone<S: Site>(site: &im
     let site = site();
     let store = open(&site).await;
     let on = |schedule: &Schedule, number| job(&store, schedule.period_at(day(number)).unwrap());
-    let (weekly, daily) = (Schedule::weekly(), Schedule::daily());
+    let (weekly, daily) = (in_utc(Schedule::weekly()), in_utc(Schedule::daily()));
     let tokyo = Schedule::weekly().in_zone("Asia/Tokyo").unwrap();
 
     let key = begin(on(&weekly, 0)).await.idempotency_key();
@@ -204,22 +217,152 @@ pub async fn the_record_survives_a_change_of_schedule_or_zone<S: Site>(site: &im
     assert!(run(on(&daily, 8)).await.is_none());
 }
 
-pub async fn the_latest_keys_are_remembered_and_no_more<S: Site>(site: &impl Fn() -> S) {
+pub async fn a_job_keeps_the_zone_of_its_first_run<S: Site>(site: &impl Fn() -> S) {
     let site = site();
     let store = open(&site).await;
-    let keyed = |number: u32| {
-        job(
-            &store,
-            Period::key(&format!("release '{number}' é")).unwrap(),
-        )
-    };
+    let on = |schedule: &Schedule, number| job(&store, schedule.period_at(day(number)).unwrap());
+    let tokyo = Schedule::daily().in_zone("Asia/Tokyo").unwrap();
+    assert!(run(on(&tokyo, 0)).await.is_none());
+
+    let attempt = begin(on(&Schedule::daily(), 1)).await;
+    assert_eq!(
+        attempt.period().to_string(),
+        "2027-01-05T00:00:00+09:00 to 2027-01-06T00:00:00+09:00"
+    );
+    attempt.succeed().await.unwrap();
+
+    assert!(run(on(&in_utc(Schedule::daily()), 2)).await.is_none());
+    let attempt = begin(on(&Schedule::daily(), 3)).await;
+    assert_eq!(attempt.period().zone(), Some("UTC"));
+}
+
+pub async fn keys_are_remembered_until_the_job_is_cleared<S: Site>(site: &impl Fn() -> S) {
+    let site = site();
+    let store = open(&site).await;
+    let keyed = |number| job(&store, key(number));
     assert!(run(job(&store, week(0))).await.is_none());
-    for number in 0..=256 {
+    begin(keyed(0)).await.fail().await.unwrap();
+    for number in (0..260).rev() {
         assert!(run(keyed(number)).await.is_none());
     }
-    assert!(run(keyed(1)).await.is_some() && run(keyed(256)).await.is_some());
+    for number in 0..260 {
+        assert_eq!(run(keyed(number)).await, Some(Settled::Done(key(number))));
+    }
     assert!(run(job(&store, week(0))).await.is_some());
-    assert!(run(keyed(0)).await.is_none());
     let record = store.job("report").await.unwrap().unwrap();
-    assert_eq!(record.period().as_key(), Some("release '0' é"));
+    assert_eq!(record.period(), &key(0));
+
+    assert!(store.clear_job("report").await.unwrap());
+    for number in [0, 1, 259] {
+        assert!(run(keyed(number)).await.is_none());
+    }
+}
+
+pub async fn a_key_is_forgotten_after_its_time_and_others_stay<S: Site>(site: &impl Fn() -> S) {
+    let site = site();
+    let store = open(&site).await;
+    let keyed = |number| job(&store, key(number));
+    let briefly = |number| keyed(number).keep(Duration::from_millis(1));
+    assert!(run(keyed(0)).await.is_none());
+    assert!(run(keyed(1).keep(DAY)).await.is_none());
+    for number in (2..14).chain([13, 2]) {
+        assert!(run(briefly(number)).await.is_none());
+        sleep(Duration::from_millis(2)).await;
+    }
+    assert!(run(briefly(0)).await.is_some() && run(briefly(1)).await.is_some());
+    let never = keyed(0).keep(Duration::ZERO).begin().await;
+    failure(never, ErrorKind::InvalidInput, "no time");
+}
+
+pub async fn an_attempt_that_never_started_leaves_a_crash_on_record<S: Site>(
+    site: &impl Fn() -> S,
+) {
+    let site = site();
+    let store = open(&site).await;
+    let updated = async || store.job("report").await.unwrap().unwrap().updated();
+    for (period, other) in [(week(0), key(1)), (key(0), key(2))] {
+        let job = || job(&store, period.clone());
+        begin(job()).await.cancel().await.unwrap();
+        assert_eq!(state(&store).await, Some(JobState::Failed));
+
+        drop(begin(job()).await);
+        let crashed_at = updated().await;
+        assert!(run(self::job(&store, other)).await.is_none());
+        sleep(Duration::from_millis(2)).await;
+        begin(job()).await.cancel().await.unwrap();
+        assert_eq!(updated().await, crashed_at);
+        let skipped = run(job().on_crash(OnCrash::Skip)).await;
+        assert_eq!(skipped, Some(Settled::Skipped(period)));
+    }
+}
+
+pub async fn a_late_copy_of_the_start_does_not_undo_the_ending<S: RemoteSite>(
+    site: &impl Fn() -> S,
+) {
+    let site = site();
+    let (observer, link) = (open(&site).await, site.link());
+    let store = link.open().await;
+    // Postgres gets the text in hex.
+    for started in ["started", "73746172746564"] {
+        link.each(|proxy| proxy.hold_request(started));
+    }
+    let attempt = begin(job(&store, week(0))).await;
+
+    // One poll sends the ending. Without more, the lock is not released.
+    let mut ending = pin!(attempt.succeed());
+    assert!(ending.as_mut().now_or_never().is_none());
+    let is_done = || async { state(&observer).await == Some(JobState::Done) };
+    eventually("the ending is recorded", is_done).await;
+    link.deliver_held().await;
+    assert!(is_done().await);
+    assert_eq!(states(&observer, "report").await.len(), 1);
+    ending.await.unwrap();
+}
+
+pub async fn a_start_costs_the_same_with_many_keys_and_dead_keys_are_deleted<S: RemoteSite>(
+    site: &impl Fn() -> S,
+) {
+    async fn bytes_read(link: &Link, work: impl Future) -> usize {
+        let total = || link.proxies.iter().map(Proxy::bytes_replied).sum::<usize>();
+        let before = total();
+        work.await;
+        total() - before
+    }
+    let site = site();
+    let link = site.link();
+    let store = link.open().await;
+    let keyed = |number| job(&store, key(number));
+    // Clearing reads every key that is still stored.
+    let clear = || bytes_read(&link, async { store.clear_job("report").await.unwrap() });
+
+    let mut costs = Vec::new();
+    for number in 0..60 {
+        costs.push(bytes_read(&link, run(keyed(number))).await);
+    }
+    let least = |costs: &[usize]| *costs.iter().min().unwrap();
+    assert!(
+        least(&costs[55..]) < least(&costs[2..7]) * 3 / 2,
+        "{costs:?}"
+    );
+
+    let with_all_keys = clear().await;
+    assert!(clear().await < with_all_keys / 3);
+    for number in 0..60 {
+        run(keyed(number).keep(Duration::from_millis(1))).await;
+    }
+    assert!(clear().await < with_all_keys / 3);
+}
+
+pub async fn a_start_outlasts_an_outage_for_all_of_its_wait<S: RemoteSite>(site: &impl Fn() -> S) {
+    let site = site();
+    let link = site.link();
+    let store = link.open().await;
+    link.each(Proxy::cut);
+    let outage = async {
+        // Longer than one call's own retries.
+        sleep(Duration::from_secs(11)).await;
+        link.each(Proxy::heal);
+    };
+    let (settled, ()) = tokio::join!(run(job(&store, week(0)).wait_at_most(LONG)), outage);
+    assert_eq!(settled, None);
 }

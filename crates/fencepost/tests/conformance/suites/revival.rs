@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use fencepost::once::{JobState, Outcome, Period};
 use fencepost::{ContenderState, ErrorKind, Store};
-use testkit::{Proxy, eventually};
-use tokio::time::sleep;
+use testkit::eventually;
 
 use crate::support::*;
 
@@ -18,32 +17,19 @@ async fn delayed_client(site: &impl RemoteSite) -> (Link, Store) {
     (link, store)
 }
 
-/// Some stores refuse the copy, and then there is nothing to wait for.
-async fn deliver_the_copy(link: &Link, onlooker: &Store) {
-    assert!(link.faults_fired() > 0);
-    let before = states(onlooker, "target").await.len();
-    link.each(Proxy::release_held);
-    for _ in 0..20 {
-        if states(onlooker, "target").await.len() > before {
-            return;
-        }
-        sleep(Duration::from_millis(100)).await;
-    }
-}
-
-pub async fn the_release_reports_the_loss<S: RemoteSite>(site: &impl Fn() -> S) {
+pub async fn a_revived_grant_reports_its_loss_on_release<S: RemoteSite>(site: &impl Fn() -> S) {
     let site = site();
     let (rival, (link, store)) = (open(&site).await, delayed_client(&site).await);
     let old = hold(&store, "target", LONG).await;
     rival.revoke("target").await.unwrap();
     hold(&rival, "target", LONG).await.release().await.unwrap();
 
-    deliver_the_copy(&link, &rival).await;
+    link.deliver_held().await;
     failure(old.release().await, ErrorKind::Lost, "revoked");
     until_listed(&rival, "target", 0).await;
 }
 
-pub async fn the_next_holders_record_stands<S: RemoteSite>(site: &impl Fn() -> S) {
+pub async fn a_revived_grant_cannot_replace_the_next_record<S: RemoteSite>(site: &impl Fn() -> S) {
     let site = site();
     let (rival, (link, store)) = (open(&site).await, delayed_client(&site).await);
     let begin = async |store: &Store, key| {
@@ -57,7 +43,7 @@ pub async fn the_next_holders_record_stands<S: RemoteSite>(site: &impl Fn() -> S
     rival.revoke("target").await.unwrap();
     begin(&rival, "new").await.succeed().await.unwrap();
 
-    deliver_the_copy(&link, &rival).await;
+    link.deliver_held().await;
     failure(old.succeed().await, ErrorKind::Lost, "revoked");
     let record = rival.job("target").await.unwrap().unwrap();
     assert_eq!(
@@ -74,7 +60,7 @@ pub async fn the_lock_delay_outlasts_the_copy<S: RemoteSite>(site: &impl Fn() ->
     let _keeps_the_lease = hold(&store, "other", SHORT * 6).await;
     rival.revoke("target").await.unwrap();
 
-    deliver_the_copy(&link, &rival).await;
+    link.deliver_held().await;
     failure(old.release().await, ErrorKind::Lost, "revoked");
     eventually("only the delay is left", || async {
         states(&rival, "target").await == [ContenderState::Delaying]
@@ -99,10 +85,10 @@ pub async fn a_waiter_that_was_revoked_gets_a_sound_grant<S: RemoteSite>(site: &
     let pause = waiter.pause().await;
     first.release().await.unwrap();
     let revoked = rival.revoke("target").await.unwrap()[0].token();
-    deliver_the_copy(&link, &rival).await;
+    link.deliver_held().await;
     drop(pause);
     match soon(cycle).await.unwrap() {
-        // A look that was under way at the pause can be answered just before the revocation.
+        // A read that was under way at the pause can be answered just before the revocation.
         (token, release) if Some(token) == revoked => {
             drop(failure(release, ErrorKind::Lost, "revoked"))
         }

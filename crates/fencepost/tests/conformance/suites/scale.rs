@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
-use fencepost::Store;
 use fencepost::once::Schedule;
+use fencepost::{ErrorKind, Store};
 use futures_util::StreamExt;
 
 use crate::support::*;
@@ -19,11 +19,11 @@ pub async fn names_used_once_leave_nothing<S: Site>(site: &impl Fn() -> S) {
     };
     let first = token_of_reused_name(&store).await;
     let use_once = async |number| {
-        hold(&store, &format!("name-{number}"), LONG)
-            .await
-            .release()
-            .await
-            .unwrap()
+        let guard = hold(&store, &format!("name-{number}"), LONG).await;
+        // If the server stalls, the release is sent twice. `until_clean` shows that it went through.
+        if let Err(error) = guard.release().await {
+            assert_eq!(error.kind(), ErrorKind::OutcomeUnknown, "{error}");
+        }
     };
     futures_util::stream::iter(1..100_000)
         .for_each_concurrent(256, use_once)

@@ -83,13 +83,13 @@ pub async fn a_waiter_queued_before_advance_gets_a_token_above_it<S: Site>(site:
     let (store, operator) = (open(&site).await, open(&site).await);
     let holder = operator.lock("a").acquire().await.unwrap();
     let above = holder.token().get() + (1 << 40);
-    let mend = async {
+    let fix = async {
         until_listed(&operator, "a", 2).await;
         operator.advance(above.try_into().unwrap()).await.unwrap();
         assert!(operator.is_held(holder.sequencer()).await.unwrap());
         holder.release().await.unwrap();
     };
-    let (token, ()) = tokio::join!(next_token(&store, "a"), mend);
+    let (token, ()) = tokio::join!(next_token(&store, "a"), fix);
     assert!(token > above);
 }
 

@@ -4,7 +4,6 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use bench::stats::Target::AtMost;
 use bench::table::Table;
 use testkit::unique;
 use tokio::sync::Mutex;
@@ -30,13 +29,13 @@ pub(super) async fn run(options: &Options, servers: &Servers) -> Result<Table> {
                 let mut flock = Command::new("flock");
                 flock.arg(servers.folder.path().join(unique("flock")));
                 cases.push(case("`flock`", flock).baseline());
-                cases.push(ours.compared(Some(AtMost(4.0))));
+                cases.push(ours.compared());
             }
             Kind::Etcd => {
                 let mut etcdctl = Command::new("etcdctl");
                 etcdctl.args(["--endpoints", &site.address, "lock", "x", "--"]);
                 cases.push(case("`etcdctl lock`", etcdctl).baseline());
-                cases.push(ours.compared(Some(AtMost(0.5))));
+                cases.push(ours.compared());
             }
             _ => cases.push(ours),
         }

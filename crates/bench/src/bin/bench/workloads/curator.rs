@@ -1,4 +1,4 @@
-//! Curator's `InterProcessMutex`, in a JVM that runs the same loop as [`super::crowd`].
+//! Curator's `InterProcessMutex`, in a JVM that runs the same loop as [`super::contenders`].
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use testkit::process::Scratch;
 use testkit::unique;
 use tokio::process::Command;
 
-use super::crowd::{Sample, Shape, Tally};
+use super::contenders::{Sample, Shape, Tally};
 use crate::child::Child;
 use crate::servers::Site;
 

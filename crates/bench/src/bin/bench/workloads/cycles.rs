@@ -2,11 +2,10 @@
 
 use anyhow::{Context, Result};
 use bench::chart::Bar;
-use bench::stats::Target::{self, AtLeast, AtMost};
 use bench::stats::{Spread, count, figure};
 use bench::table::Table;
 
-use super::crowd::{Crowd, Sample, Shape};
+use super::contenders::{Contenders, Sample, Shape};
 use crate::locks::System;
 use crate::options::Options;
 use crate::rounds;
@@ -20,27 +19,7 @@ const COLUMNS: &[&str] = &[
     "Fewest/most",
     "Connections",
     "Fencepost ÷ this",
-    "Target",
 ];
-
-/// For Fencepost's rate, as a multiple of that of `other`.
-fn target(shape: Shape, kind: Kind, other: System) -> Option<Target> {
-    use System::*;
-    Some(AtLeast(match (shape, kind, other) {
-        (Shape::One, Kind::Sqlite, LeaseRow) => 1.0,
-        (Shape::One, Kind::Sqlite, _) => return None,
-        (Shape::One, _, Floor) => 0.9,
-        (Shape::Many, Kind::Sqlite, LeaseRow) => 10.0,
-        (Shape::Many, _, LeaseRow) => 4.0,
-        (Shape::Many, _, LockRpc | ZookeeperClient) => 3.0,
-        (Shape::Many, _, Rslock) => 1.0,
-        (Shape::Contended, _, LockRpc) => 4.0,
-        (Shape::Contended, _, LeaseRow | ZookeeperClient) => 1.0,
-        (Shape::Contended, _, Advisory) => 0.7,
-        (Shape::Contended, _, Rslock) => 0.9,
-        _ => return None,
-    }))
-}
 
 pub(super) async fn run(
     options: &Options,
@@ -68,7 +47,7 @@ pub(super) async fn run(
         let site = || servers.site(kind, proxy.as_ref());
         let records = race(options, shape, distant, kind, site).await?;
         for record in &records {
-            record.add_row(&mut table, &records[0], !distant);
+            record.add_row(&mut table, &records[0]);
             if !distant && !matches!(record.system, System::Fencepost | System::Floor) {
                 bars.push(Bar {
                     group: title.clone(),
@@ -109,15 +88,19 @@ async fn race(
         };
         if is_wanted {
             let site = site();
-            entrants.push((system, Crowd::gather(system, &site, shape).await?, site));
+            entrants.push((
+                system,
+                Contenders::connect(system, &site, shape).await?,
+                site,
+            ));
         }
     }
     let span = options.time * if shape == Shape::Contended { 2 } else { 1 };
     let samples = rounds::shuffled(
         &mut entrants,
         options.rounds,
-        async |(system, crowd, site)| {
-            let sample = crowd.sample(span).await;
+        async |(system, contenders, site)| {
+            let sample = contenders.sample(span).await;
             let sample = sample.with_context(|| format!("{} on {kind}", system.name()))?;
             let counted = (shape == Shape::Many).then(|| connections(site));
             Ok((sample, counted.flatten()))
@@ -125,8 +108,8 @@ async fn race(
     );
     let samples = samples.await?;
     let mut records = Vec::new();
-    for ((system, crowd, _), samples) in entrants.into_iter().zip(samples) {
-        crowd.disperse().await;
+    for ((system, contenders, _), samples) in entrants.into_iter().zip(samples) {
+        contenders.close().await;
         records.push(Record {
             shape,
             kind,
@@ -166,28 +149,7 @@ impl Record {
         rounds[(rounds.len() - 1) / 2]
     }
 
-    fn verdicts(&self, ours: &Self, ratio: f64) -> Vec<String> {
-        let rate = target(self.shape, self.kind, self.system);
-        let mut verdicts = Vec::from_iter(rate.map(|target| target.verdict(ratio)));
-        let mut judge = |what, target: Target, value| {
-            verdicts.push(format!("{what} {}", target.verdict(value)));
-        };
-        match (self.shape, self.system, self.connections) {
-            (_, System::Fencepost, Some(count)) => judge("connections", AtMost(4.0), count as f64),
-            (Shape::Contended, System::Fencepost, _) if self.kind != Kind::Redis => {
-                let (fewest, most) = self.shares();
-                judge("fewest/most", AtLeast(0.9), fewest / most);
-            }
-            (Shape::Contended, System::Rslock, _) => {
-                let waits = ours.longest_wait() / self.longest_wait();
-                judge("longest wait", AtMost(0.2), waits);
-            }
-            _ => {}
-        }
-        verdicts
-    }
-
-    fn add_row(&self, table: &mut Table, ours: &Self, has_targets: bool) {
+    fn add_row(&self, table: &mut Table, ours: &Self) {
         let only = |shown: bool, text: String| if shown { text } else { String::new() };
         let is_contended = self.shape == Shape::Contended;
         let ratio = Spread::of_ratios(&ours.rates(), &self.rates());
@@ -200,7 +162,6 @@ impl Record {
             &only(is_contended, format!("{fewest}/{most}")),
             &self.connections.map(count).unwrap_or_default(),
             &only(self.system != System::Fencepost, ratio.to_string()),
-            &only(has_targets, self.verdicts(ours, ratio.median).join("; ")),
         ]);
     }
 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use bench::stats::Target::AtMost;
 use bench::stats::{count, figure};
 use bench::table::Table;
 use fencepost::{ErrorKind, Lock, Purpose, Store};
@@ -120,7 +119,6 @@ pub(super) async fn run(options: &Options, servers: &Servers) -> Result<Table> {
         "KiB each",
         "Bytes sent to renew each",
         "Lost",
-        "Target",
     ];
     let mut table = Table::new("Many locks held by one process", &columns);
     for &kind in &options.stores {
@@ -130,16 +128,7 @@ pub(super) async fn run(options: &Options, servers: &Servers) -> Result<Table> {
                 measured.with_context(|| format!("{locks} locks on {kind}"))?;
             let each = |time: Duration| figure(time.as_secs_f64() * 1e6 / locks as f64);
             let kibibytes = outcome.bytes as f64 / 1024.0 / locks as f64;
-            let mut verdicts = Vec::new();
-            if locks == SIZES[1] {
-                verdicts.push(format!("KiB {}", AtMost(2.0).verdict(kibibytes)));
-                verdicts.push(format!("lost {}", AtMost(0.0).verdict(outcome.lost as f64)));
-            }
-            // With under a byte for each, no request can be about a single lock.
             let traffic = traffic.map(|bytes| bytes / f64::from(RENEWALS) / locks as f64);
-            if let Some(traffic) = traffic.filter(|_| locks == SIZES[1] && kind != Kind::Redis) {
-                verdicts.push(format!("bytes {}", AtMost(1.0).verdict(traffic)));
-            }
             table.push(&[
                 &kind,
                 &count(locks),
@@ -148,7 +137,6 @@ pub(super) async fn run(options: &Options, servers: &Servers) -> Result<Table> {
                 &figure(kibibytes),
                 &traffic.map(figure).unwrap_or_default(),
                 &count(outcome.lost),
-                &verdicts.join("; "),
             ]);
         }
     }

@@ -1,7 +1,7 @@
 //! What is measured.
 
 mod command;
-mod crowd;
+mod contenders;
 mod curator;
 mod cycles;
 pub(crate) mod death;
@@ -15,7 +15,7 @@ use bench::chart::Bar;
 use bench::table::Table;
 use clap::ValueEnum;
 
-use self::crowd::Shape;
+use self::contenders::Shape;
 use crate::options::Options;
 use crate::servers::Servers;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use bench::stats::{Spread, Target};
+use bench::stats::Spread;
 use bench::table::Table;
 use futures_util::future::BoxFuture;
 
@@ -24,7 +24,7 @@ enum Role {
     Alone,
     Baseline,
     /// Compared with the last baseline above it.
-    Compared(Option<Target>),
+    Compared,
 }
 
 impl Case {
@@ -65,9 +65,9 @@ impl Case {
         }
     }
 
-    pub(super) fn compared(self, target: Option<Target>) -> Self {
+    pub(super) fn compared(self) -> Self {
         Self {
-            role: Role::Compared(target),
+            role: Role::Compared,
             ..self
         }
     }
@@ -96,20 +96,18 @@ pub(super) async fn run(title: &str, options: &Options, mut cases: Vec<Case>) ->
     cases.retain(|case| !(options.alone && matches!(case.role, Role::Baseline)));
     let sample = async |case: &mut Case| case.sample(options.time / 2).await;
     let times = rounds::shuffled(&mut cases, options.rounds, sample).await?;
-    let mut table = Table::new(title, &["Case", "Time, ms", "Ratio", "Target"]);
+    let mut table = Table::new(title, &["Case", "Time, ms", "Ratio"]);
     let mut baseline = None;
     for (case, times) in cases.iter().zip(&times) {
-        let (mut ratio, mut verdict) = (String::new(), String::new());
+        let mut ratio = String::new();
         match (&case.role, baseline) {
             (Role::Baseline, _) => baseline = Some(times),
-            (Role::Compared(target), Some(baseline)) => {
-                let ratios = Spread::of_ratios(times, baseline);
-                ratio = ratios.to_string();
-                verdict.extend(target.map(|target| target.verdict(ratios.median)));
+            (Role::Compared, Some(baseline)) => {
+                ratio = Spread::of_ratios(times, baseline).to_string();
             }
             _ => {}
         }
-        table.push(&[&case.name, &Spread::of(times.clone()), &ratio, &verdict]);
+        table.push(&[&case.name, &Spread::of(times.clone()), &ratio]);
     }
     Ok(table)
 }

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use bench::exclusion::Exclusion;
 use bench::stats::Spread;
-use bench::stats::Target::AtMost;
 use bench::table::Table;
 use fencepost::Store;
 use futures_util::future::try_join_all;
@@ -21,54 +20,42 @@ use crate::servers::{Kind, Servers};
 /// Waiters are dealt out to these in turn, so that neighbours in the queue have different ones.
 const CLIENTS: usize = 20;
 const MOST_ROUNDS: u32 = 3;
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 pub(super) async fn run(options: &Options, servers: &Servers) -> Result<Table> {
-    let columns = [
-        "Store",
-        "100 waiters, ms",
-        "1,000 waiters, ms",
-        "Ratio",
-        "Target",
-    ];
+    let columns = ["Store", "100 waiters, ms", "1,000 waiters, ms", "Ratio"];
     let mut table = Table::new("One hand-over in a long queue", &columns);
     for &kind in &options.stores {
         let site = servers.site(kind, None);
-        let onlooker = Store::open(&site.url).await?;
+        let observer = Store::open(&site.url).await?;
         let mut clients = Vec::new();
         for _ in 0..CLIENTS {
             clients.push(System::Fencepost.connect(&site, TTL).await?);
         }
         let rounds = options.rounds.min(MOST_ROUNDS);
         let costs = rounds::shuffled(&mut [100, 1000], rounds, async |&mut waiters| {
-            let onlooker = (kind != Kind::Redis).then_some(&onlooker);
-            let cost = timeout(PATIENCE, hand_over(&clients, onlooker, waiters)).await;
+            let observer = (kind != Kind::Redis).then_some(&observer);
+            let cost = timeout(TIME_LIMIT, hand_over(&clients, observer, waiters)).await;
             cost.context("the queue is stuck")?
         })
         .await
         .with_context(|| format!("waiters on {kind}"))?;
         let ratio = Spread::of_ratios(&costs[1], &costs[0]);
         let [short, long] = [0, 1].map(|size| Spread::of(costs[size].clone()));
-        table.push(&[
-            &kind,
-            &short,
-            &long,
-            &ratio,
-            &AtMost(1.5).verdict(ratio.median),
-        ]);
+        table.push(&[&kind, &short, &long, &ratio]);
         for client in clients {
             client.close().await;
         }
-        onlooker.flush().await;
+        observer.flush().await;
     }
     Ok(table)
 }
 
 /// Lets a queue form and drain, and returns the milliseconds for each waiter. There is no
-/// `onlooker` where the store has no queue to look at.
+/// `observer` where the store has no queue to look at.
 async fn hand_over(
     clients: &[Box<dyn Client>],
-    onlooker: Option<&Store>,
+    observer: Option<&Store>,
     waiters: usize,
 ) -> Result<f64> {
     let (lock, exclusion) = (unique("lock"), Arc::new(Exclusion::default()));
@@ -88,7 +75,7 @@ async fn hand_over(
             sleep(Duration::from_millis(5)).await;
         }
     }
-    while let Some(store) = onlooker
+    while let Some(store) = observer
         && store.list(&lock).await?.len() <= waiters
     {
         sleep(Duration::from_millis(20)).await;

@@ -1,6 +1,6 @@
 -- Putting the triggers on a table, and taking them off.
 
-CREATE FUNCTION fencepost._argument(arguments bytea, place int) RETURNS text
+CREATE OR REPLACE FUNCTION fencepost._argument(arguments bytea, place int) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   nul bytea := decode('00', 'hex');
@@ -11,108 +11,34 @@ BEGIN
   RETURN convert_from(substr(arguments, 1, position(nul IN arguments) - 1), getdatabaseencoding());
 END $$;
 
-CREATE VIEW fencepost._guards AS
+CREATE OR REPLACE VIEW fencepost._guards AS
   SELECT DISTINCT tgrelid::regclass AS guarded, fencepost._argument(tgargs, 0) AS id,
     fencepost._argument(tgargs, 1) AS template, fencepost._argument(tgargs, 2) AS pattern
   FROM pg_catalog.pg_trigger
   WHERE tgfoid IN ('fencepost._before_statement'::regproc, 'fencepost._after_row'::regproc);
 
-CREATE VIEW fencepost.guards AS
+CREATE OR REPLACE VIEW fencepost.guards AS
   SELECT guarded, template,
     (SELECT issuer FROM fencepost._pins WHERE guard = id ORDER BY place LIMIT 1) AS issuer
   FROM fencepost._guards;
 
--- Only a superuser can hook DROP TABLE, so a dropped table's pin goes at the next chance.
-CREATE FUNCTION fencepost._sweep_pins() RETURNS void
+-- Only a superuser can hook DROP TABLE, so guard, unguard, reset and forget delete the pins
+-- of dropped tables.
+CREATE OR REPLACE FUNCTION fencepost._sweep_pins() RETURNS void
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+  SELECT fencepost._require_grant();
   DELETE FROM fencepost._pins WHERE guard NOT IN (SELECT id FROM fencepost._guards)
 $$;
 
--- Reads a name as SQL does, and failing that as the exact spelling. It needs the caller's
--- search_path, so it qualifies everything instead.
-CREATE FUNCTION fencepost._table(given text) RETURNS regclass LANGUAGE plpgsql AS $$
-DECLARE
-  parts text[] := pg_catalog.regexp_match(given, '^([^.]+)[.](.+)$');
-  spelling text;
-BEGIN
-  FOREACH spelling IN ARRAY ARRAY[given, pg_catalog.quote_ident(given),
-    pg_catalog.concat_ws('.', pg_catalog.quote_ident(parts[1]), pg_catalog.quote_ident(parts[2]))]
-  LOOP
-    BEGIN
-      IF pg_catalog.to_regclass(spelling) IS NOT NULL THEN
-        RETURN pg_catalog.to_regclass(spelling);
-      END IF;
-    EXCEPTION WHEN invalid_name OR syntax_error OR feature_not_supported THEN
-      NULL;
-    END;
-  END LOOP;
-  RAISE 'there is no table % in database %', given, pg_catalog.current_database()
-    USING ERRCODE = 'ZF003', HINT = 'write it as in SQL: certs, billing.certs or "Certs"';
-END $$;
-
-CREATE FUNCTION fencepost._key_column(guarded regclass, given text) RETURNS text
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-  spellings text[] := ARRAY[given, replace(substring(given FROM '^"(.+)"$'), '""', '"'), lower(btrim(given))];
-  key pg_attribute;
-BEGIN
-  SELECT * INTO key FROM pg_attribute
-    WHERE attrelid = guarded AND attnum > 0 AND NOT attisdropped AND attname::text = ANY (spellings)
-    ORDER BY array_position(spellings, attname::text COLLATE "default") LIMIT 1;
-  IF NOT FOUND THEN
-    RAISE 'table % has no column %', guarded, to_json(given) USING ERRCODE = 'ZF003',
-      HINT = 'a template names columns in braces, as in cert:{domain}; {{ and }} are literal braces';
-  ELSIF fencepost._key_type(key.atttypid) IS NULL THEN
-    RAISE 'column % cannot name a lock: it has type %', quote_ident(key.attname), key.atttypid::regtype
-      USING ERRCODE = 'ZF003', DETAIL = 'the text of a key must not depend on settings',
-        HINT = 'use a text, integer, numeric, uuid, enum or network address column';
-  END IF;
-  RETURN key.attname;
-END $$;
-
--- The triggers' arguments from the second on.
-CREATE FUNCTION fencepost._compile(guarded regclass, template text) RETURNS text[]
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-  piece text;
-  literals text := '';
-  pattern text := '';
-  layout text := '';
-  key_columns text[] := '{}';
-BEGIN
-  FOR piece IN SELECT (regexp_matches(template,
-    '(?x) [{][{] | [}][}] | [{]"(?:[^"]|"")+"[}] | [{][^{}]*[}] | [^{}]+ | .', 'g'))[1]
-  LOOP
-    IF piece IN ('{', '}') THEN
-      RAISE 'the template has an unmatched %', piece USING ERRCODE = 'ZF003',
-        HINT = 'a template names columns in braces, as in cert:{domain}; {{ and }} are literal braces';
-    ELSIF piece LIKE '{%}' THEN
-      key_columns := key_columns || fencepost._key_column(guarded, substr(piece, 2, length(piece) - 2));
-      pattern := pattern || '%';
-      layout := layout || '%s';
-    ELSE
-      piece := CASE WHEN piece IN ('{{', '}}') THEN left(piece, 1) ELSE piece END;
-      literals := literals || piece;
-      pattern := pattern || fencepost._like(piece);
-      layout := layout || replace(piece, '%', '%%');
-    END IF;
-  END LOOP;
-  IF layout = '' OR (literals <> '' AND NOT fencepost._is_name(convert_to(literals, 'UTF8'))) THEN
-    RAISE 'the template cannot make a lock name' USING ERRCODE = 'ZF003',
-      HINT = 'a name is 1 to 512 bytes of UTF-8 with no control characters';
-  END IF;
-  RETURN ARRAY[template, pattern, layout] || key_columns;
-END $$;
-
 -- The table, its partitions and its children.
-CREATE FUNCTION fencepost._family(root regclass) RETURNS SETOF regclass
+CREATE OR REPLACE FUNCTION fencepost._family(root regclass) RETURNS SETOF regclass
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
   WITH RECURSIVE family(member) AS (
     SELECT root::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = member)
   SELECT member::regclass FROM family
 $$;
 
-CREATE FUNCTION fencepost._require_owner(guarded regclass) RETURNS void
+CREATE OR REPLACE FUNCTION fencepost._require_owner(guarded regclass) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   PERFORM FROM pg_class WHERE oid = guarded AND relkind IN ('r', 'p');
@@ -123,14 +49,14 @@ BEGIN
   END IF;
 END $$;
 
-CREATE FUNCTION fencepost._take_table(root regclass, lock_mode text) RETURNS void
+CREATE OR REPLACE FUNCTION fencepost._take_table(root regclass, lock_mode text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '3s' AS $$
 DECLARE
   parent regclass := (SELECT inhparent FROM pg_inherits JOIN fencepost._guards ON guarded = inhparent
     WHERE inhrelid = root LIMIT 1);
   unused text;
 BEGIN
-  PERFORM fencepost._require_owner(root);
+  PERFORM fencepost._require_grant(), fencepost._require_owner(root);
   IF parent IS NOT NULL THEN
     RAISE '% is part of the guarded table %', root, parent
       USING ERRCODE = 'ZF003', HINT = 'guard or unguard that table instead';
@@ -141,7 +67,7 @@ EXCEPTION WHEN lock_not_available THEN
     SELECT pid FROM fencepost._locks WHERE relation IN (SELECT fencepost._family(root))));
 END $$;
 
-CREATE FUNCTION fencepost.guard(relation regclass, template text) RETURNS void
+CREATE OR REPLACE FUNCTION fencepost.guard(relation regclass, template text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '3s' AS $$
 DECLARE
   guard_id text;
@@ -156,13 +82,13 @@ BEGIN
   guard_id := coalesce(guard_id, replace(gen_random_uuid()::text, '-', ''));
   compiled := guard_id || fencepost._compile(relation, template);
   SELECT string_agg(quote_literal(argument), ', ') INTO arguments FROM unnest(compiled) argument;
-  -- With one lock for the table, the statement's trigger can vouch for all rows. Its note counts
-  -- only while it is the newest, so whatever takes a hold back takes that back too.
+  -- With one lock for the table, the statement trigger's check covers every row, so the row trigger
+  -- is skipped. Its "all" entry counts only while it is the newest, so any later entry cancels it.
   IF cardinality(compiled) = 4 THEN
     condition := format('WHEN (starts_with(current_setting(%L, true), %L) IS NOT TRUE)',
       'fencepost._held', ',all' || guard_id);
   END IF;
-  -- An earlier statement of this transaction may have vouched under the old template.
+  -- Cancels an "all" entry that this transaction made under the old template.
   PERFORM fencepost._note('guarded', '');
   FOR member IN SELECT fencepost._family(relation) LOOP
     EXECUTE format('CREATE OR REPLACE TRIGGER fencepost_statement BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE'
@@ -175,7 +101,7 @@ BEGIN
   PERFORM fencepost._sweep_pins();
 END $$;
 
-CREATE FUNCTION fencepost.unguard(relation regclass) RETURNS void
+CREATE OR REPLACE FUNCTION fencepost.unguard(relation regclass) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '3s' AS $$
 DECLARE
   command text;
@@ -190,7 +116,7 @@ BEGIN
   PERFORM fencepost._sweep_pins();
 END $$;
 
-CREATE FUNCTION fencepost.bypass(relation regclass) RETURNS void
+CREATE OR REPLACE FUNCTION fencepost.bypass(relation regclass) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   PERFORM fencepost._require_owner(relation);

@@ -1,28 +1,28 @@
--- Holding a mark. Each mark has an advisory lock: a transaction that presents shares it, and
--- whatever moves the mark takes it alone. Unlike a row lock it queues fairly, so overlapping
--- transactions cannot starve a successor.
+-- Holding a mark. Each mark has an advisory lock: a transaction that presents takes it shared,
+-- and whatever moves the mark takes it exclusively. Unlike a row lock it queues fairly, so
+-- overlapping transactions cannot starve a successor.
 --
 -- The transaction-local setting fencepost._held lists what has been checked, as ",KEY:VALUE".
 -- A rollback to a savepoint undoes the entries and the advisory locks together.
 
-CREATE FUNCTION fencepost._key(name bytea) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION fencepost._key(name bytea) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
   SELECT pg_catalog.hashtextextended(pg_catalog.encode(name, 'hex'), 7378424965185301871)
 $$;
 
-CREATE FUNCTION fencepost._recall(key text) RETURNS text LANGUAGE sql STABLE AS $$
+CREATE OR REPLACE FUNCTION fencepost._recall(key text) RETURNS text LANGUAGE sql STABLE AS $$
   SELECT pg_catalog.split_part(pg_catalog.split_part(
     coalesce(pg_catalog.current_setting('fencepost._held', true), ''),
     pg_catalog.concat(',', key, ':'), 2), ',', 1)
 $$;
 
 -- The newest entry goes first, and so replaces an older one.
-CREATE FUNCTION fencepost._note(key text, value text) RETURNS text LANGUAGE sql AS $$
+CREATE OR REPLACE FUNCTION fencepost._note(key text, value text) RETURNS text LANGUAGE sql AS $$
   SELECT pg_catalog.set_config('fencepost._held', pg_catalog.concat(
     ',', key, ':', value, pg_catalog.current_setting('fencepost._held', true)), true)
 $$;
 
 -- An old snapshot shows a mark that has since moved. Only locking the row reveals that.
-CREATE FUNCTION fencepost._check_snapshot(given fencepost._sequencer, written regclass) RETURNS void
+CREATE OR REPLACE FUNCTION fencepost._check_snapshot(given fencepost._sequencer, written regclass) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   reason text;
@@ -40,11 +40,12 @@ EXCEPTION
       RAISE;
     END IF;
     unused := fencepost._refuse('ZF001', written, format('token %s is stale', given.token),
-      format('the mark of lock %s moved after this transaction began; nothing was written',
+      format(E'a newer holder took over, and nothing needs fixing\n'
+        'the mark of lock %s moved after this transaction began; nothing was written',
         to_json(fencepost._text(given.name))));
 END $$;
 
-CREATE FUNCTION fencepost._hold(given fencepost._sequencer, written regclass) RETURNS text
+CREATE OR REPLACE FUNCTION fencepost._hold(given fencepost._sequencer, written regclass) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   unused text := pg_advisory_xact_lock_shared(fencepost._key(given.name));
@@ -61,20 +62,26 @@ BEGIN
   RETURN fencepost._note(encode(given.name, 'hex'), given.issuer);
 END $$;
 
-CREATE FUNCTION fencepost.present(sequencer text) RETURNS void
+CREATE OR REPLACE FUNCTION fencepost._require_primary() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+  IF pg_catalog.pg_is_in_recovery() THEN
+    RAISE 'a standby cannot hold a mark' USING ERRCODE = 'ZF005', HINT = 'connect to the primary';
+  END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION fencepost.present(sequencer text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   unused text;
 BEGIN
-  IF pg_is_in_recovery() THEN
-    RAISE 'a standby cannot hold a mark' USING ERRCODE = 'ZF005', HINT = 'connect to the primary';
-  END IF;
+  unused := fencepost._require_primary();
   unused := fencepost._hold(fencepost._parse(sequencer), NULL);
 END $$;
 
 -- Holds each mark that the connection's setting presents for a lock LIKE `pattern`.
--- If there are such sequencers and no such mark is held, that is the last one's refusal.
-CREATE FUNCTION fencepost._hold_for_connection(pattern bytea, written regclass) RETURNS void
+-- If some sequencers fit and none of them is a mark, this raises the refusal of the last one.
+CREATE OR REPLACE FUNCTION fencepost._hold_for_connection(pattern bytea, written regclass) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   listed text[] := string_to_array(current_setting('fencepost.sequencer', true), ',');

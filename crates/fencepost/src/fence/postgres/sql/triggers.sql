@@ -4,13 +4,13 @@
 --   0 the guard's id   1 the template   2 a LIKE pattern for its locks
 --   3 a format() string for a row's lock   4... the key columns
 
-CREATE FUNCTION fencepost._like(literal text) RETURNS text
+CREATE OR REPLACE FUNCTION fencepost._like(literal text) RETURNS text
 LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
   SELECT regexp_replace(literal, E'[%_\\\\]', E'\\\\\\&', 'g')
 $$;
 
 -- The type under any domains, or NULL unless its text is the same under all settings.
-CREATE FUNCTION fencepost._key_type(declared regtype) RETURNS regtype
+CREATE OR REPLACE FUNCTION fencepost._key_type(declared regtype) RETURNS regtype
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
   WITH RECURSIVE layers AS (
     SELECT oid, typname, typtype, typbasetype FROM pg_type WHERE oid = declared
@@ -21,7 +21,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
      'inet', 'cidr', 'macaddr'))
 $$;
 
-CREATE FUNCTION fencepost._require_lock(lock text, written regclass, guard_id text) RETURNS void
+CREATE OR REPLACE FUNCTION fencepost._require_lock(lock text, written regclass, guard_id text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   key text := encode(convert_to(lock, 'UTF8'), 'hex');
@@ -36,13 +36,16 @@ BEGIN
   IF given = '' THEN
     unused := fencepost._refuse('ZF002', written,
       format('no sequencer was presented for lock %s', to_json(left(lock, 512))),
-      CASE WHEN current_setting('fencepost.sequencer', true) <> '' THEN
+      CASE WHEN current_setting('fencepost.sequencer', true) <> ''
+        OR current_setting('fencepost._held', true) ~ ',[0-9a-f]+:[0-9a-f]' THEN
         E'this connection presents other locks: check the name, and which rows the statement touches\n'
-      ELSE '' END ||
-      E'run the writer under `fencepost run --fence URL LOCK`, which presents through PGOPTIONS\n'
-      'asyncpg ignores PGOPTIONS and PgBouncer does not pass it on: there, '
-      'call fencepost.present(sequencer) in each transaction\n'
-      'a migration may call fencepost.bypass(table) in its transaction');
+      ELSE
+        E'run the writer under `fencepost run --fence URL LOCK`, which presents through PGOPTIONS\n'
+        'if it already runs there, PGOPTIONS did not reach the server:\n'
+        '- options= in the writer''s URL replaces PGOPTIONS: put those options in PGOPTIONS before `run` instead\n'
+        '- asyncpg ignores PGOPTIONS and PgBouncer drops it: begin each transaction with '
+        'SELECT fencepost.present($1), passing FENCEPOST_SEQUENCER\n'
+      END || 'a migration may call fencepost.bypass(table) in its transaction');
   END IF;
   IF owner = '' THEN
     SELECT issuer INTO owner FROM fencepost._pins WHERE guard = guard_id ORDER BY place LIMIT 1;
@@ -56,9 +59,25 @@ BEGIN
   END IF;
 END $$;
 
+-- A child that was added with INHERITS has no triggers, so a write through its parent would change
+-- its rows unchecked. Partitions need no such check: Postgres copies the row trigger to them.
+CREATE OR REPLACE FUNCTION fencepost._require_guarded_children(parent regclass, template text)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  child regclass := (SELECT member FROM fencepost._family(parent) member WHERE NOT EXISTS
+    (SELECT FROM pg_trigger WHERE tgrelid = member AND tgfoid = 'fencepost._after_row'::regproc) LIMIT 1);
+  unused text;
+BEGIN
+  IF child IS NOT NULL THEN
+    unused := fencepost._refuse('ZF002', parent, format('its child table %s is not guarded', child),
+      format(E'run `fencepost fence guard` again, with --lock %L\n'
+        'once a superuser has run `fencepost fence install`, new children are guarded as they are added', template));
+  END IF;
+END $$;
+
 -- Row triggers fire only when a statement ends. Holding the marks from its start lets enter
 -- find a writer that is paused half-way, and keeps a stale one from locking any row.
-CREATE FUNCTION fencepost._before_statement() RETURNS trigger
+CREATE OR REPLACE FUNCTION fencepost._before_statement() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   listed text := current_setting('fencepost.sequencer', true);
@@ -66,16 +85,17 @@ DECLARE
   owner text;
   unused text;
 BEGIN
-  -- A short cut for the usual case: one sequencer, which is the mark of the table's issuer.
+  -- The fast path: one sequencer, which is the mark of the table's issuer, and no child tables.
   IF TG_OP <> 'TRUNCATE' AND current_setting('transaction_isolation') = 'read committed'
     AND listed ~ '^fp1[.](?:[A-Za-z0-9_-]{4})*(?:[A-Za-z0-9_-]{2,3})?[.][^,]*$' THEN
     wanted := fencepost._decode(split_part(listed, '.', 2));
     IF wanted LIKE convert_to(TG_ARGV[2], 'UTF8') AND fencepost._recall(encode(wanted, 'hex')) = '' THEN
       unused := pg_advisory_xact_lock_shared(fencepost._key(wanted));
       SELECT issuer INTO owner FROM fencepost._marks WHERE name = wanted AND sequencer = listed
-        AND issuer = (SELECT issuer FROM fencepost._pins WHERE guard = TG_ARGV[0] ORDER BY place LIMIT 1);
+        AND issuer = (SELECT issuer FROM fencepost._pins WHERE guard = TG_ARGV[0] ORDER BY place LIMIT 1)
+        AND NOT EXISTS (SELECT FROM pg_class WHERE oid = TG_RELID AND relkind = 'r' AND relhassubclass);
       IF FOUND THEN
-        -- Three notes for the price of one. The first spares the row trigger: see guard.
+        -- One call adds three entries. With the "all" entry the row trigger is skipped: see guard.
         unused := fencepost._note(concat(CASE TG_NARGS WHEN 4 THEN 'all' || TG_ARGV[0] || ':,' END,
           'pin', TG_ARGV[0], ':', owner, ',', encode(wanted, 'hex')), owner);
         RETURN NULL;
@@ -85,7 +105,11 @@ BEGIN
 
   IF fencepost._recall('bypass' || TG_ARGV[0]) <> '' THEN
     RETURN NULL;
-  ELSIF TG_OP <> 'TRUNCATE' THEN
+  END IF;
+  IF EXISTS (SELECT FROM pg_class WHERE oid = TG_RELID AND relkind = 'r' AND relhassubclass) THEN
+    unused := fencepost._require_guarded_children(TG_RELID, TG_ARGV[1]);
+  END IF;
+  IF TG_OP <> 'TRUNCATE' THEN
     unused := fencepost._hold_for_connection(convert_to(TG_ARGV[2], 'UTF8'), TG_RELID);
   ELSIF TG_NARGS = 4 THEN
     unused := fencepost._require_lock(format(TG_ARGV[3]), TG_RELID, TG_ARGV[0]);
@@ -96,7 +120,7 @@ BEGIN
   RETURN NULL;
 END $$;
 
-CREATE FUNCTION fencepost._after_row() RETURNS trigger
+CREATE OR REPLACE FUNCTION fencepost._after_row() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   old_keys text[];
@@ -135,7 +159,7 @@ BEGIN
     old_keys := old_keys || old_key;
     new_keys := new_keys || new_key;
   END LOOP;
-  -- The condition spares a call when this transaction has been through these checks.
+  -- The condition skips the call if this transaction has already checked this lock and issuer.
   IF (fencepost._recall(encode(convert_to(format(TG_ARGV[3], VARIADIC old_keys), 'UTF8'), 'hex'))
       = nullif(fencepost._recall('pin' || TG_ARGV[0]), '')) IS NOT TRUE THEN
     unused := fencepost._require_lock(format(TG_ARGV[3], VARIADIC old_keys), TG_RELID, TG_ARGV[0]);

@@ -11,3 +11,7 @@ local function round(label, id)
   local of, number = (label or ''):match('^%d+ (%x+) (%d+)')
   return of == id and tonumber(number)
 end
+local function label_at(key)
+  local value = redis.pcall('GET', key)
+  return type(value) == 'string' and value
+end

@@ -161,7 +161,7 @@ async fn each_refusal_has_its_own_message() {
 
 #[tokio::test]
 #[ignore = "needs etcd"]
-async fn a_reader_can_list_and_check() {
+async fn a_reader_can_list_and_check_but_not_lock() {
     let mut etcd = Etcd::start();
     etcd.require_login(&[("app", "readwrite", "/app/"), ("reader", "read", "/app/")]);
     let site = app_site(&etcd);
@@ -183,6 +183,11 @@ async fn a_reader_can_list_and_check() {
         [fencepost::ContenderState::Holding]
     );
     assert!(reader.is_held(guard.sequencer()).await.unwrap());
+    failure(
+        reader.lock("b").try_acquire().await,
+        ErrorKind::Denied,
+        "permission denied",
+    );
     failure(
         reader.revoke("a").await,
         ErrorKind::Denied,

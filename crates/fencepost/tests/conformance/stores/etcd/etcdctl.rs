@@ -18,10 +18,10 @@ conforms!(
 );
 
 /// `etcdctl lock`, which prints its key when it is granted and holds until it is interrupted.
-struct Foreigner(Child);
+pub(super) struct EtcdctlLock(Child);
 
-impl Foreigner {
-    fn asks(etcd: &Etcd, name: &str) -> Self {
+impl EtcdctlLock {
+    fn start(etcd: &Etcd, name: &str) -> Self {
         let mut command = Command::from(etcd.etcdctl());
         command
             .args(["lock", name])
@@ -30,10 +30,10 @@ impl Foreigner {
         Self(command.spawn().unwrap())
     }
 
-    async fn holding(etcd: &Etcd, name: &str) -> Self {
-        let mut foreigner = Self::asks(etcd, name);
-        soon(foreigner.granted()).await;
-        foreigner
+    pub(super) async fn holding(etcd: &Etcd, name: &str) -> Self {
+        let mut lock = Self::start(etcd, name);
+        soon(lock.granted()).await;
+        lock
     }
 
     async fn granted(&mut self) {
@@ -48,7 +48,7 @@ impl Foreigner {
     }
 
     /// The lock must be granted already. etcdctl sets its handler up before it asks.
-    async fn release(mut self) {
+    pub(super) async fn release(mut self) {
         use rustix::process::{Pid, Signal, kill_process};
         kill_process(
             Pid::from_raw(self.0.id().unwrap() as i32).unwrap(),
@@ -66,7 +66,7 @@ async fn fencepost_and_etcdctl_take_turns_in_one_queue() {
     let url = format!("etcd://127.0.0.1:{}?compat=etcdctl", etcd.port());
     let store = Store::open(&url).await.unwrap();
     let first = store.lock("job").acquire().await.unwrap();
-    let mut second = Foreigner::asks(&etcd, "job");
+    let mut second = EtcdctlLock::start(&etcd, "job");
     until_listed(&store, "", 2).await;
     assert!(second.still_waits().await);
 
@@ -105,7 +105,7 @@ async fn fencepost_and_etcdctl_take_turns_in_one_queue() {
 async fn revoke_ends_a_foreign_grant() {
     let site = EtcdSite::beside_etcdctl();
     let store = open(&site).await;
-    let _holder = Foreigner::holding(site.etcd, &site.key("job")).await;
+    let _holder = EtcdctlLock::holding(site.etcd, &site.key("job")).await;
     let revoked = store.revoke("job").await.unwrap();
     assert!(revoked.len() == 1 && revoked[0].is_foreign());
     store
@@ -146,7 +146,7 @@ async fn other_data_under_a_name_is_no_contender() {
 async fn names_nest_for_etcdctl_only() {
     let site = EtcdSite::beside_etcdctl();
     let store = open(&site).await;
-    let _inner = Foreigner::holding(site.etcd, &site.key("a/b")).await;
+    let _inner = EtcdctlLock::holding(site.etcd, &site.key("a/b")).await;
     store
         .lock("a")
         .try_acquire()
@@ -157,7 +157,7 @@ async fn names_nest_for_etcdctl_only() {
         .unwrap();
 
     let inner = store.lock("x/y").acquire().await.unwrap();
-    let mut outer = Foreigner::asks(site.etcd, &site.key("x"));
+    let mut outer = EtcdctlLock::start(site.etcd, &site.key("x"));
     until_listed(&store, "x", 2).await;
     assert!(outer.still_waits().await);
     inner.release().await.unwrap();

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use fencepost::ErrorKind;
 
 use super::*;
-use crate::stores::shortcuts;
+use crate::stores::fast_paths;
 
 impl EtcdSite<'_> {
     fn queue(&self) -> Vec<String> {
@@ -105,5 +105,5 @@ async fn a_waiter_whose_key_has_gone_is_not_granted_on_it() {
         let last = keys.trim_end().lines().last().unwrap();
         assert_eq!(site.etcd.ctl(&["del", last]), "1");
     };
-    shortcuts::a_waiter_whose_entry_has_gone_is_not_granted_on_it(&site, delete).await;
+    fast_paths::a_waiter_whose_entry_has_gone_is_not_granted_on_it(&site, delete).await;
 }

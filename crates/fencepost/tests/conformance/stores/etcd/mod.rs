@@ -5,6 +5,7 @@ mod cluster;
 mod etcdctl;
 mod keys;
 mod server;
+mod versions;
 
 use fencepost::{Finding, Store};
 use testkit::etcd::Etcd;
@@ -55,7 +56,8 @@ impl Site for EtcdSite<'_> {
 
     /// Leases belong to no prefix, so a test on a private server counts them.
     fn leftovers(&self) -> usize {
-        let lasts = |key: &str| key == self.key("meta") || key.starts_with(&self.key("record\t"));
+        let lasting = ["meta", "record\t", "item\t"].map(|start| self.key(start));
+        let lasts = |key: &str| lasting.iter().any(|start| key.starts_with(start));
         self.etcd
             .keys(&self.prefix)
             .iter()
@@ -115,7 +117,7 @@ conforms!(
     ]
 );
 
-super::shortcuts::tests!(EtcdSite::new(), #[ignore = "needs etcd"]);
+super::fast_paths::tests!(EtcdSite::new(), #[ignore = "needs etcd"]);
 
 #[tokio::test]
 #[ignore = "needs etcd"]

@@ -130,10 +130,10 @@ async fn a_full_etcd_is_named_and_holders_still_renew_and_release() {
     let store = open(&EtcdSite::on(&etcd)).await;
     let guard = hold(&store, "a", SHORT * 4).await;
     assert_eq!(finding(&store, "alarms").await.severity(), Severity::Ok);
-    let ballast = "x".repeat(100_000);
+    let filler = "x".repeat(100_000);
     eventually("etcd is full", || async {
         let mut put = tokio::process::Command::from(etcd.etcdctl());
-        !put.args(["put", "ballast", &ballast])
+        !put.args(["put", "ballast", &filler])
             .output()
             .await
             .unwrap()
@@ -177,10 +177,10 @@ async fn garbage_never_makes_a_lock_look_free() {
         let store = open(&site).await;
         site.etcd
             .ctl(&["put", &site.key(&format!("{section}\ta\tjunk")), "junk"]);
-        let (spoilt, sound) = (store.lock("a"), store.lock("b"));
-        let (spoilt, sound) = tokio::join!(spoilt.acquire(), sound.acquire());
-        failure(spoilt, ErrorKind::Unfit, "junk");
-        sound.unwrap().release().await.unwrap();
+        let (damaged, intact) = (store.lock("a"), store.lock("b"));
+        let (damaged, intact) = tokio::join!(damaged.acquire(), intact.acquire());
+        failure(damaged, ErrorKind::Unfit, "junk");
+        intact.unwrap().release().await.unwrap();
         failure(store.list("a").await, ErrorKind::Unfit, "damaged");
     }
 }
@@ -206,7 +206,7 @@ async fn a_holder_and_its_waiter_ride_out_a_restart() {
 
 #[tokio::test]
 #[ignore = "needs etcd"]
-async fn after_a_restore_no_old_token_writes_and_advance_mends_it() {
+async fn after_a_restore_no_old_token_writes_and_advance_fixes_it() {
     let (etcd, folder) = (Etcd::start(), tempfile::tempdir().unwrap());
     let (site, path) = (EtcdSite::on(&etcd), folder.path().join("data"));
     let (store, other, fence) = (open(&site).await, open(&site).await, FileFence::new(&path));
@@ -222,7 +222,7 @@ async fn after_a_restore_no_old_token_writes_and_advance_mends_it() {
 
     etcd.restore_snapshot();
     assert!(!store.is_held(last.sequencer()).await.unwrap());
-    let mend = format!("advance --above {}", last.token());
+    let fix = format!("advance --above {}", last.token());
     let mut reissued = false;
     while !reissued {
         let guard = acquire().await;
@@ -230,11 +230,7 @@ async fn after_a_restore_no_old_token_writes_and_advance_mends_it() {
         reissued = guard.token() == last.token();
         // A release takes a revision too, so the same number may need one step more.
         let is_next = guard.token().get() + 3 == last.token().get();
-        failure(
-            fence.enter(guard.sequencer()).await,
-            ErrorKind::Stale,
-            &mend,
-        );
+        failure(fence.enter(guard.sequencer()).await, ErrorKind::Stale, &fix);
         guard.release().await.unwrap();
         if is_next {
             etcd.ctl(&["put", "filler", "x"]);

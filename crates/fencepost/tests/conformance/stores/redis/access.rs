@@ -2,13 +2,14 @@
 
 use fencepost::ErrorKind;
 use fencepost::once::Schedule;
+use futures_util::future::join_all;
 use testkit::{Certificates, eventually, free_port};
 
 use super::*;
 
-/// As in docs/redis.md.
-const RIGHTS: &str =
-    "~lock:* ~_fencepost:* +eval +get +mget +set +del +pexpire +pttl +hkeys +scan +select";
+/// As in docs/stores/redis.md.
+const RIGHTS: &str = "~lock:* ~_fencepost:* +eval +get +mget +set +del +pexpire +pttl +hkeys +scan +select \
+     +hget +hset +hdel +hscan";
 const CHANNELS: &str = "&_fencepost:* +publish +subscribe +unsubscribe";
 
 fn as_user(login: &str, site: &RedisSite) -> String {
@@ -33,6 +34,10 @@ async fn a_wrong_or_missing_password_is_denied_and_never_shown() {
         ),
         (
             as_user("nobody:hunter2", &site),
+            "rejected the user name or password",
+        ),
+        (
+            as_user("hunter2", &site),
             "rejected the user name or password",
         ),
         (site.url(), "needs a password"),
@@ -153,9 +158,12 @@ async fn tls_checks_the_ca_and_the_host_name_and_presents_a_client_certificate()
 async fn a_replica_a_cluster_and_a_sentinel_are_named_on_redis_and_valkey() {
     let replica = format!("replicaof 127.0.0.1 {}", free_port());
     let cluster = || format!("cluster-enabled yes\ncluster-port {}", free_port());
+    // It may be about to be promoted.
+    let replicas = [Redis::start_with(&replica), Redis::start_valkey(&replica)];
+    for opened in join_all(replicas.iter().map(async |it| Store::open(&it.url()).await)).await {
+        failure(opened, ErrorKind::Unreachable, "is a replica");
+    }
     for (server, words) in [
-        (Redis::start_with(&replica), "is a replica"),
-        (Redis::start_valkey(&replica), "is a replica"),
         (Redis::start_with(&cluster()), "part of a cluster"),
         (Redis::start_valkey(&cluster()), "part of a cluster"),
         (Redis::start_sentinel(), "is a Sentinel"),
@@ -193,5 +201,54 @@ async fn redlock_uses_tls_and_the_password_on_every_node() {
         Store::open(&login("other")).await,
         ErrorKind::Denied,
         "rejected",
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn the_urls_of_other_clients_reach_the_same_lock() {
+    let (files, tls_port) = (Certificates::new(&["localhost"]), free_port());
+    let folder = tempfile::tempdir().unwrap();
+    let socket = folder.path().join("redis.sock").display().to_string();
+    let server = Redis::start_with(&format!(
+        "{}\ntls-auth-clients no\nunixsocket {socket}\nrequirepass pw\nuser open on nopass ~* +@all",
+        tls(tls_port, &files)
+    ));
+    let (plain_host, tls_host) = (
+        format!("127.0.0.1:{}", server.port()),
+        format!("127.0.0.1:{tls_port}"),
+    );
+    let ca = files.ca().display().to_string();
+    let holder = Store::open(&format!("redis://:pw@{plain_host}/3"))
+        .await
+        .unwrap();
+    let _guard = hold(&holder, "a", LONG).await;
+    for url in [
+        format!("redis://pw@{plain_host}/3"),
+        format!("redis://open@{plain_host}/3"),
+        format!("valkey://default:pw@{plain_host}/3?family=0"),
+        format!("redis://{plain_host}?db=3&password=pw&socket_timeout=5"),
+        format!("unix://:pw@{socket}?db=3"),
+        format!("redis+unix://{socket}?db=3&user=default&pass=pw"),
+        format!("redis+socket://:pw@{socket}?virtual_host=3"),
+        format!("rediss://:pw@{tls_host}/3?ssl_cert_reqs=none"),
+        format!("rediss://:pw@{tls_host}/3?ssl_cert_reqs=CERT_NONE"),
+        format!("valkeys://:pw@{tls_host}/3?ssl_ca_certs={ca}&ssl_check_hostname=False"),
+        format!("redis://:pw@localhost:{tls_port}/3?ssl=True&ssl_ca_certs={ca}"),
+    ] {
+        let opened = Store::open(&url).await;
+        let store = opened.unwrap_or_else(|error| panic!("{url}: {error}"));
+        failure(
+            plain(&store, "a", LONG).try_acquire().await,
+            ErrorKind::Busy,
+            "busy",
+        );
+    }
+    let verified =
+        format!("rediss://:pw@{tls_host}/3?ssl_cert_reqs=CERT_REQUIRED&ssl_ca_certs={ca}");
+    failure(
+        Store::open(&verified).await,
+        ErrorKind::Denied,
+        "another host name",
     );
 }

@@ -4,6 +4,7 @@
 //! renewing meanwhile is a `Client`.
 
 mod access;
+mod outages;
 mod redis_py;
 mod redlock;
 mod single;
@@ -57,7 +58,14 @@ impl Site for RedisSite<'_> {
     }
 
     fn leftovers(&self) -> usize {
-        let keys = |node| self.run(node, &["DBSIZE"]).parse::<usize>().unwrap();
+        // A revocation's marker is meant to outlast the grant, and expires by itself.
+        let is_leftover = |key: &&str| !key.starts_with("_fencepost:revoked:");
+        let keys = |node| {
+            self.run(node, &["KEYS", "*"])
+                .lines()
+                .filter(is_leftover)
+                .count()
+        };
         (0..self.nodes.len()).map(keys).sum()
     }
 }

@@ -146,7 +146,7 @@ async fn a_holder_of_three_nodes_outlives_one_of_them() {
     guard.release().await.unwrap();
 }
 
-/// The cost of a restart that docs/redis.md states.
+/// The cost of a restart that docs/internals/redis.md states.
 #[tokio::test]
 #[ignore = "needs Redis"]
 async fn a_node_that_restarts_empty_can_admit_a_second_holder() {
@@ -377,7 +377,7 @@ async fn nodes_that_share_a_host_or_replicate_each_other_are_reported() {
     nodes[1].process().kill();
     failure(
         Store::open(&site.url()).await,
-        ErrorKind::Unfit,
-        "is a replica",
+        ErrorKind::Unreachable,
+        "no majority",
     );
 }

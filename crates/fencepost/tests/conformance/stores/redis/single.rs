@@ -114,15 +114,18 @@ async fn a_guard_dropped_at_shutdown_is_released() {
 #[ignore = "needs Redis"]
 async fn a_key_outlasts_a_renewal_that_overtook_its_grant() {
     let site = RedisSite::on(Redis::shared());
-    let (link, onlooker, ttl) = (site.link(), open(&site).await, SHORT * 4);
+    let (link, observer, ttl) = (site.link(), open(&site).await, SHORT * 8);
     let store = link.open().await;
     let _keeps_the_lease = hold(&store, "other", ttl).await;
+    // The renewal after 4 s then goes out before the grant's reply is in.
+    sleep(Duration::from_secs(1)).await;
     link.each(|proxy| proxy.delay_replies(Duration::from_millis(3500)));
     let only_this_reply_is_late = async {
-        until_listed(&onlooker, "target", 1).await;
+        until_listed(&observer, "target", 1).await;
         link.each(Proxy::heal);
     };
     let (guard, ()) = tokio::join!(hold(&store, "target", ttl), only_this_reply_is_late);
+    store.list("other").await.unwrap();
     let (asked, promised) = (Instant::now(), guard.remaining());
     let left = Duration::from_millis(site.run(0, &["PTTL", "lock:target"]).parse().unwrap());
     assert!(
@@ -282,11 +285,8 @@ async fn eviction_is_warned_of_and_its_victim_is_told() {
     let guard = hold(&store, "a", SHORT * 2).await;
 
     site.run(0, &["CONFIG", "SET", "maxmemory", "1"]);
-    failure(
-        plain(&store, "b", LONG).acquire().await,
-        ErrorKind::Io,
-        "out of memory",
-    );
+    let refused = plain(&store, "b", LONG).try_acquire().await;
+    failure(refused, ErrorKind::Unreachable, "out of memory");
     guard.while_held(sleep(guard.ttl())).await.unwrap();
 
     site.run(0, &["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]);

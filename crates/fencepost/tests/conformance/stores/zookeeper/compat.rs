@@ -119,21 +119,12 @@ async fn refuses_modes_and_names_that_are_no_path(site: &ZkSite) {
     failure(lock().try_acquire().await, ErrorKind::Busy, "busy");
 }
 
-/// All that applies, but for `names_that_look_alike_are_independent`: here names are paths.
 macro_rules! shares_locks {
     ($site:expr) => {
-        conforms!(@ {#[ignore = "needs zookeeper"]} $site, cancellation once tokens queue faults);
-        cases!(@ basics {#[ignore = "needs zookeeper"]} $site =>
-            tasks_and_processes_exclude_each_other
-            a_held_lock_is_busy_and_a_free_one_is_granted_at_once
-            renewal_keeps_a_lock_past_its_lease
-            a_paused_holder_loses_the_lock_and_knows_it_on_waking
-            a_revoked_holder_is_told_and_its_work_stops
-            releasing_a_revoked_grant_reports_the_loss_and_spares_the_next
-            listing_goes_by_exact_prefix
-            a_release_wakes_the_waiter_whenever_it_falls
-            holders_stay_renewed_among_many_waiters
-            an_idle_lease_is_closed
+        conforms!(
+            $site,
+            #[ignore = "needs zookeeper"]
+            [basics, cancellation, once, tokens, queue, faults]
         );
 
         #[tokio::test]

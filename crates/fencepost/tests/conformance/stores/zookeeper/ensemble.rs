@@ -6,6 +6,7 @@ use fencepost::{ErrorKind, Store};
 use testkit::zookeeper::{Ensemble, Zookeeper};
 use testkit::{Proxy, eventually, wait_until};
 use tokio::time::sleep;
+use zookeeper_client::{Acl, AuthId, Permission};
 
 use super::{ZkSite, problems, told_before_rival};
 use crate::support::*;
@@ -166,6 +167,60 @@ async fn a_read_only_server_grants_nothing_and_says_why() {
         ErrorKind::Unreachable,
         "read-only",
     );
-    let beside_a_sound_one = ZkSite::on([survivor, Zookeeper::shared()]);
-    assert!(problems(&beside_a_sound_one, "server").await[0].contains("read-only"));
+    let beside_a_healthy_one = ZkSite::on([survivor, Zookeeper::shared()]);
+    assert!(problems(&beside_a_healthy_one, "server").await[0].contains("read-only"));
+}
+
+#[tokio::test]
+#[ignore = "needs zookeeper"]
+async fn an_ensemble_that_grew_from_one_server_has_the_safety_margin() {
+    let server = Zookeeper::start("");
+    let site = ZkSite::on([&server]);
+    let (early, ttl) = (open(&site).await, Duration::from_secs(100));
+    let survivor = hold(&early, "a", ttl).await;
+    assert_eq!(survivor.ttl(), ttl);
+
+    let ensemble = Ensemble::grown_from(server);
+    assert_eq!(ensemble.leader(), 0);
+    let (config, _) = site.driver().await.get_config().await.unwrap();
+    assert!(
+        config.is_empty(),
+        "the leader's configuration names its servers"
+    );
+    let fresh = hold(&open(&site).await, "b", TTL).await;
+    assert_eq!(fresh.ttl(), TTL - Ensemble::TICK);
+    assert!(!problems(&site, "ensemble").await[0].contains("standalone"));
+
+    // A process that knew the server as standalone finds out with its next renewal.
+    let has_margin = || async {
+        let guard = hold(&early, "c", TTL).await;
+        let ttl = guard.ttl();
+        guard.release().await.unwrap();
+        early.flush().await;
+        ttl == TTL - Ensemble::TICK
+    };
+    eventually("its new leases have the margin", has_margin).await;
+    survivor.release().await.unwrap();
+}
+
+/// Since ZooKeeper 3.8.4, even asking whether a node exists takes the right to read it.
+#[tokio::test]
+#[ignore = "needs zookeeper"]
+async fn a_lease_needs_only_the_home_node_and_names_a_denial_there() {
+    let ensemble = Ensemble::start("");
+    let site = ZkSite::on(ensemble.members());
+    let link = site.link();
+    link.each(|proxy| proxy.drop_reply_to("/zookeeper"));
+    let guard = hold(&link.open().await, "a", TTL).await;
+    guard.while_held(sleep(TTL)).await.unwrap();
+    assert_eq!(link.faults_fired(), 0, "a request named /zookeeper");
+
+    let closed = [Acl::new(Permission::ADMIN, AuthId::anyone())];
+    let driver = site.driver().await;
+    driver.set_acl("/fencepost", &closed, None).await.unwrap();
+    failure::<()>(
+        Err(soon(guard.lost()).await),
+        ErrorKind::Lost,
+        "lacks the rights",
+    );
 }

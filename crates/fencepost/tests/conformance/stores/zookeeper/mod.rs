@@ -1,7 +1,7 @@
 //! The ZooKeeper store.
 
 mod access;
-mod bundles;
+mod batches;
 mod compat;
 mod ensemble;
 mod sessions;
@@ -81,6 +81,13 @@ impl Site for ZkSite {
         format!("zk://{}{}{}", self.hosts(), self.chroot, self.options)
     }
 
+    /// With `compat` a name is a path, in which the first slash is optional.
+    fn accepts(&self, name: &str) -> bool {
+        let is_part = |part| !matches!(part, "" | "." | "..");
+        let is_path = name.split('/').all(is_part) && name.chars().all(|c| c < '\u{e000}');
+        is_path || !self.options.contains("compat=")
+    }
+
     fn leftovers(&self) -> usize {
         let runtime = tokio::runtime::Builder::new_current_thread;
         let walk = || runtime().build().unwrap().block_on(self.nodes("/"));
@@ -130,7 +137,7 @@ mod native {
     );
 }
 
-super::shortcuts::tests!(ZkSite::new(), #[ignore = "needs zookeeper"]);
+super::fast_paths::tests!(ZkSite::new(), #[ignore = "needs zookeeper"]);
 
 /// What `examine` finds wrong under this check.
 async fn problems(site: &ZkSite, check: &str) -> Vec<String> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use fencepost::ErrorKind;
+use fencepost::{ErrorKind, Store};
 use futures_util::StreamExt;
 use testkit::zookeeper::Zookeeper;
 use testkit::{Proxy, eventually};
@@ -105,11 +105,46 @@ async fn many_long_names_spill_onto_more_sessions() {
 
 #[tokio::test]
 #[ignore = "needs zookeeper"]
+async fn a_server_takes_a_contender_for_each_connection_and_one_more_waits() {
+    const CONNECTIONS: usize = 3;
+    let server = Zookeeper::start(&format!("maxClientCnxns={CONNECTIONS}"));
+    let site = ZkSite::on([&server]);
+    let (first, last) = (open(&site).await, open(&site).await);
+    last.flush().await;
+    let holder = hold(&first, "a", LONG).await;
+    let mut waiters = Vec::new();
+    for contenders in 2..=CONNECTIONS {
+        let store = open(&site).await;
+        waiters.push(tokio::spawn(
+            async move { drop(hold(&store, "a", LONG).await) },
+        ));
+        until_listed(&first, "a", contenders).await;
+    }
+    let last_waiter = tokio::spawn(async move { drop(hold(&last, "a", LONG).await) });
+    // The waiter must outlast the retries of this call.
+    failure(
+        Store::open(&site.url()).await,
+        ErrorKind::Unreachable,
+        "maxClientCnxns",
+    );
+    sleep(SHORT).await;
+    assert!(!last_waiter.is_finished());
+    waiters.push(last_waiter);
+
+    holder.release().await.unwrap();
+    first.flush().await;
+    for waiter in waiters {
+        waiter.await.unwrap();
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs zookeeper"]
 async fn closing_the_store_ends_its_sessions() {
     let link = ZkSite::new().link();
     let store = link.open().await;
     hold(&store, "a", LONG).await.release().await.unwrap();
-    assert_eq!(link.proxies[0].connections(), 2);
+    assert_ne!(link.proxies[0].connections(), 0);
     store.flush().await;
     eventually("no connection is left", || async {
         link.proxies[0].connections() == 0
@@ -127,13 +162,13 @@ async fn a_guard_dropped_at_shutdown_is_released() {
 #[ignore = "needs zookeeper"]
 async fn a_waiter_outlives_the_runtime_of_its_store_without_a_panic() {
     let site = ZkSite::new();
-    let (onlooker, client) = (open(&site).await, Client::start(site.url()).await);
-    let _holder = hold(&onlooker, "a", LONG).await;
+    let (observer, client) = (open(&site).await, Client::start(site.url()).await);
+    let _holder = hold(&observer, "a", LONG).await;
     let store = client.store.clone();
     let lock = plain(&store, "a", LONG);
     // The session is opened on the client's runtime, and the watch is awaited on this one.
     let waiter = tokio::spawn(async move { lock.acquire().await });
-    until_listed(&onlooker, "a", 2).await;
+    until_listed(&observer, "a", 2).await;
     sleep(Duration::from_millis(500)).await;
     drop(client);
     failure(

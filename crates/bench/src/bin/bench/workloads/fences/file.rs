@@ -39,7 +39,7 @@ pub(crate) async fn run(options: &Options, servers: &Servers) -> Result<Table> {
             plain,
         )
         .baseline(),
-        Case::new("fenced `write`", fenced, write).compared(None),
+        Case::new("fenced `write`", fenced, write).compared(),
         Case::self_timed("`enter`", (grants, fence("entered")), enter),
     ];
     timings::run("The file fence: replacing 4 KiB", options, cases).await

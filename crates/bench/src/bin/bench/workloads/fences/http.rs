@@ -44,7 +44,7 @@ pub(crate) async fn run(options: &Options, servers: &Servers) -> Result<Table> {
     };
     let cases = vec![
         Case::new("straight to the service", direct, Connection::put).baseline(),
-        Case::new("through `fencepost gate`", gated, Connection::put).compared(None),
+        Case::new("through `fencepost gate`", gated, Connection::put).compared(),
         Case::new(
             "the layer alone, with no socket",
             (layer("used").await?, sequencer.to_string()),

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use bench::stats::Target::AtMost;
 use bench::table::Table;
 use fencepost::fence::{FencedPostgres, PostgresFence};
 use tokio::sync::Mutex;
@@ -83,7 +82,7 @@ pub(crate) async fn run(options: &Options, servers: &Servers) -> Result<Table> {
             writer,
             Writer::statement,
         );
-        cases.push(case.compared(Some(AtMost(1.25))));
+        cases.push(case.compared());
     }
     cases.push(
         Case::new(
@@ -101,7 +100,7 @@ pub(crate) async fn run(options: &Options, servers: &Servers) -> Result<Table> {
                 writer,
                 Writer::transaction,
             )
-            .compared(None),
+            .compared(),
         );
     }
     let enter = async |state: Arc<(Grants, PostgresFence)>| {

@@ -1,0 +1,112 @@
+//! `run`'s handle on the supervisor process. It is forked before the wait, while `run` still has
+//! one thread, which is much faster than starting this program again.
+
+use std::ffi::OsString;
+use std::io::{self, Read};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::panic::catch_unwind;
+
+use fencepost::ErrorKind;
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+
+use super::message::Start;
+use super::{check_host, process, stop};
+use crate::failure::{Failure, Result};
+use crate::sys::{self, Process};
+
+/// A supervisor that waits for its [`Start`]. Dropping this tells it to exit, and waits.
+pub(crate) struct Supervisor {
+    /// `None` once it has been reaped.
+    pid: Option<Pid>,
+    socket: UnixStream,
+    had_children: bool,
+}
+
+impl Supervisor {
+    /// Call it before a store is opened or a signal is caught, so that the fork inherits neither.
+    pub(crate) fn fork(command: &[OsString]) -> Result<Self> {
+        check_host()?;
+        Self::try_fork(command).map_err(|error| Failure::io("cannot start the supervisor", error))
+    }
+
+    fn try_fork(command: &[OsString]) -> io::Result<Self> {
+        let had_children = stop::any_left(&[]);
+        sys::adopt_orphans()?;
+        let (ours, theirs) = UnixStream::pair()?;
+        sys::block_signals(true);
+        let forked = sys::fork();
+        if let Ok(None) = forked {
+            drop(ours);
+            // Not even a panic may return into the code of `run`.
+            let code = catch_unwind(|| process::main(theirs, command));
+            std::process::exit(code.unwrap_or(1).into());
+        }
+        sys::block_signals(false);
+        Ok(Self {
+            pid: forked?,
+            socket: ours,
+            had_children,
+        })
+    }
+
+    /// Drops `work` if the supervisor dies first, since COMMAND could then never start.
+    pub(crate) async fn while_alive<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        // It writes nothing before its start, so only its end makes the socket readable.
+        let socket = self.for_tokio();
+        let socket = socket.map_err(|error| Failure::io("cannot watch the supervisor", error))?;
+        tokio::select! {
+            biased;
+            _ = socket.readable() => {}
+            // The runtime may not have polled the socket yet.
+            outcome = work => if !matches!((&self.socket).read(&mut [0]), Ok(0)) {
+                return outcome;
+            }
+        }
+        let cause = "the command was not started: its supervisor process died";
+        Err(Failure::new(ErrorKind::Io, cause).hint("find what killed fp-warden"))
+    }
+
+    /// The descendants that this process inherited from a shell that `exec`ed it.
+    pub(super) fn other_descendants(&self) -> Vec<Process> {
+        match self.had_children {
+            true => sys::descendants(self.pid.and_then(Process::find).as_slice()),
+            false => Vec::new(),
+        }
+    }
+
+    /// Has the supervisor start COMMAND, and returns the socket for all later messages.
+    pub(super) fn start(&self, start: &Start) -> io::Result<tokio::net::UnixStream> {
+        // It is still in this process group, and may have been stopped with it.
+        self.resume();
+        self.socket.set_nonblocking(false)?;
+        start.write(&self.socket)?;
+        self.for_tokio()
+    }
+
+    fn for_tokio(&self) -> io::Result<tokio::net::UnixStream> {
+        self.socket.set_nonblocking(true)?;
+        tokio::net::UnixStream::from_std(self.socket.try_clone()?)
+    }
+
+    pub(super) fn resume(&self) {
+        if let Some(pid) = self.pid {
+            let _ = kill_process(pid, Signal::CONT);
+        }
+    }
+
+    /// Waiting also counts COMMAND's CPU time towards this process's.
+    pub(super) fn reap(&mut self) {
+        if let Some(pid) = self.pid.take() {
+            let _ = rustix::io::retry_on_intr(|| waitpid(Some(pid), WaitOptions::empty()));
+        }
+    }
+}
+
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        drop(self.socket.shutdown(Shutdown::Both));
+        self.resume();
+        self.reap();
+    }
+}

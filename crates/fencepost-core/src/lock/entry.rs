@@ -1,0 +1,114 @@
+//! Ownership of one entry, from before it is added until it is removed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::dispatch::{Dispatcher, Pending};
+use super::lease::Membership;
+use crate::backend::{EntryKey, RETRY_LIMIT, Reply, Request};
+use crate::{ErrorKind, Result, Token};
+
+/// Dropping it removes the entry. That is what makes acquiring and releasing cancel-safe.
+pub(super) struct Entry {
+    pub(super) key: EntryKey,
+    /// False only while the store is known not to have the entry.
+    pub(super) may_be_stored: bool,
+    /// Set at the grant, to its lock-delay, which may be zero.
+    pub(super) granted_lock_delay: Option<Duration>,
+    pub(super) dispatcher: Arc<Dispatcher>,
+    /// Taken when the entry leaves its queue.
+    membership: Option<Membership>,
+}
+
+impl Entry {
+    pub(super) fn new(key: EntryKey, membership: Membership, dispatcher: Arc<Dispatcher>) -> Self {
+        Self {
+            key,
+            may_be_stored: false,
+            granted_lock_delay: None,
+            dispatcher,
+            membership: Some(membership),
+        }
+    }
+
+    pub(super) fn membership(&self) -> &Membership {
+        self.membership
+            .as_ref()
+            .expect("leaving consumes the entry")
+    }
+
+    pub(super) fn ttl(&self) -> Duration {
+        let lease = &self.membership().lease;
+        lease.term().map_or(lease.asked_ttl, |term| term.ttl)
+    }
+
+    pub(super) fn lock_delay(&self) -> Duration {
+        self.granted_lock_delay.unwrap_or_default()
+    }
+
+    /// A holder's last requests are worth trying for as long as it holds: without them a job runs
+    /// again, or the next holder waits out the lease.
+    pub(super) fn retry_limit(&self) -> Duration {
+        let held_for = self
+            .granted_lock_delay
+            .and(self.membership().remaining().ok());
+        held_for.unwrap_or_default().max(RETRY_LIMIT)
+    }
+
+    /// Asks whether the entry still has `token`, and notes it as missing if not.
+    pub(super) async fn verify(&self, token: Token) -> Result<()> {
+        let key = self.key.clone();
+        let read = Request::ReadPosition { key, quorum: true };
+        match self
+            .dispatcher
+            .submit(read, self.retry_limit())
+            .answer()
+            .await?
+            .reply
+        {
+            Reply::Queued(position) if position.token() == Some(token) => {}
+            _ => self.membership().lease.went_missing(self.key.id),
+        }
+        Ok(())
+    }
+
+    /// Starts the removal, if there is anything to remove. It goes on if the answer is dropped.
+    pub(super) fn leave(mut self) -> Option<Pending> {
+        self.start_removal()
+    }
+
+    fn start_removal(&mut self) -> Option<Pending> {
+        let retry_limit = self.retry_limit();
+        let membership = self.membership.take().filter(|_| self.may_be_stored)?;
+        // To remove a lost grant would count as a release, and spare it its lock-delay.
+        if !self.lock_delay().is_zero() && membership.is_lost() {
+            return None;
+        }
+        Some(
+            self.dispatcher
+                .remove(self.key.clone(), retry_limit, Some(membership)),
+        )
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        let Some(membership) = &self.membership else {
+            return;
+        };
+        let (hold, remaining) = (membership.take_hold(), membership.remaining());
+        match (hold, &remaining) {
+            // A runtime that shuts down ends its leases too, but its last releases are sent.
+            (Some(hold), Err(cause)) if cause.kind() == ErrorKind::Lost => {
+                hold.lost(&self.key.name, cause);
+            }
+            (Some(hold), _) => hold.released(&self.key.name),
+            (None, _) => {}
+        }
+        if let (Some(removal), Ok(_)) = (self.start_removal(), remaining) {
+            self.dispatcher
+                .runtime
+                .guard_dropped(Box::pin(async { drop(removal.answer().await) }));
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! This client's leases and their entries. The servers know only keys.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::layout::Label;
+use crate::id::Id;
+use crate::name::Name;
+use crate::store::{EntryKey, NewEntry, Owner};
+
+#[derive(Default)]
+pub(super) struct LocalState {
+    pub(super) leases: HashMap<Id, Lease>,
+    /// From their first try until they are refused or removed.
+    pub(super) entries: HashMap<Id, Entry>,
+    /// Locks just released while other processes waited, and until when those go first.
+    pub(super) yielded: HashMap<Name, Instant>,
+    rounds: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Lease {
+    pub(super) ttl: Duration,
+    pub(super) renewals_begun: u64,
+}
+
+#[derive(Clone)]
+pub(super) struct Entry {
+    pub(super) key: EntryKey,
+    pub(super) lease: Id,
+    pub(super) round: u64,
+    /// Each node's count of ended connections before the key was first sent.
+    pub(super) disconnects: Vec<u64>,
+    /// The majority of nodes that last confirmed the key. `None` until it is held.
+    pub(super) confirmed: Option<Vec<bool>>,
+    /// Renewals in a row that could not tell whether it is held.
+    pub(super) undecided_renewals: u8,
+    owner: Owner,
+    since: Instant,
+}
+
+impl LocalState {
+    /// Starts a round of trying for the key. `None` if the lease has been closed.
+    pub(super) fn begin(
+        &mut self,
+        new: &NewEntry,
+        disconnects: Vec<u64>,
+    ) -> Option<(Entry, Lease)> {
+        let lease = *self.leases.get(&new.lease)?;
+        self.rounds += 1;
+        let earlier = self.entries.remove(&new.key.id);
+        let entry = Entry {
+            key: new.key.clone(),
+            lease: new.lease,
+            round: self.rounds,
+            disconnects: earlier.map_or(disconnects, |entry| entry.disconnects),
+            confirmed: None,
+            undecided_renewals: 0,
+            owner: new.owner.clone(),
+            since: Instant::now(),
+        };
+        self.entries.insert(new.key.id, entry.clone());
+        Some((entry, lease))
+    }
+
+    /// The entry that `copy` was made of, unless it has been removed or tried again since.
+    pub(super) fn current(&mut self, copy: &Entry) -> Option<&mut Entry> {
+        self.entries
+            .get_mut(&copy.key.id)
+            .filter(|entry| entry.round == copy.round)
+    }
+
+    pub(super) fn on(&self, lease: Id) -> impl Iterator<Item = &Entry> {
+        self.entries
+            .values()
+            .filter(move |entry| entry.lease == lease)
+    }
+
+    pub(super) fn close(&mut self, lease: Id) -> Vec<Entry> {
+        self.leases.remove(&lease);
+        let closed = self.entries.extract_if(|_, entry| entry.lease == lease);
+        closed.map(|(_, entry)| entry).collect()
+    }
+}
+
+impl Entry {
+    pub(super) fn label(&self, ttl: Duration) -> Label {
+        Label {
+            id: self.key.id,
+            round: self.round,
+            age_at_expiry: self.since.elapsed() + ttl,
+            owner: self.owner.clone(),
+        }
+    }
+
+    pub(super) fn is_confirmed_by(&self, node: usize) -> bool {
+        self.confirmed.as_ref().is_some_and(|nodes| nodes[node])
+    }
+}
