@@ -28,8 +28,12 @@ mod types;
 #[doc(hidden)]
 pub use error::printable;
 pub use error::{Error, ErrorKind, Result};
-pub use lock::{Contender, ContenderState, Correctness, Efficiency, Guard, Lock, Purpose};
+pub use lock::{
+    Contender, ContenderState, Correctness, Efficiency, Election, Guard, GuardSet, Lock, LockSet,
+    Observer, Purpose,
+};
 pub use store::Store;
+pub use types::detached::Detached;
 pub use types::finding::{Finding, Severity};
 pub use types::id::Issuer;
 pub use types::mode::Mode;

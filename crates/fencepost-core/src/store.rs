@@ -1,7 +1,7 @@
 //! The public handle to a store.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -30,6 +30,8 @@ pub(crate) struct Shared {
     pub(crate) dispatcher: Arc<Dispatcher>,
     pub(crate) leases: Leases,
     pub(crate) owner: Owner,
+    /// Set once this store's name is noted for its issuer, so that grants take no global lock.
+    pub(crate) named_issuer: OnceLock<Issuer>,
 }
 
 impl Store {
@@ -44,6 +46,7 @@ impl Store {
             dispatcher: Dispatcher::new(backend, runtime),
             leases: Leases::default(),
             owner,
+            named_issuer: OnceLock::new(),
         }))
     }
 
@@ -92,11 +95,31 @@ impl Store {
     ///
     /// If the future is dropped, any of the grants may have been ended.
     pub async fn revoke(&self, name: &str) -> Result<Vec<Contender>> {
+        self.revoke_where(name, |_| true).await
+    }
+
+    /// Ends the grant with this token and no other, and returns it if it was still held. Otherwise
+    /// it is like [`revoke`](Self::revoke).
+    ///
+    /// # Cancel safety
+    ///
+    /// It may or may not have happened, and can be repeated.
+    pub async fn revoke_token(&self, name: &str, token: Token) -> Result<Option<Contender>> {
+        self.require_tokens()?;
+        let revoked = self.revoke_where(name, |holder| holder.token() == Some(token));
+        Ok(revoked.await?.pop())
+    }
+
+    async fn revoke_where(
+        &self,
+        name: &str,
+        is_meant: impl Fn(&Contender) -> bool,
+    ) -> Result<Vec<Contender>> {
         let (name, backend) = (Name::new(name)?, self.backend());
         let mut revoked = Vec::new();
         // By entry, so that a repeated request cannot hit the next holder.
         for holder in self.contenders(Scope::Lock(&name)).await? {
-            if holder.state() != ContenderState::Holding {
+            if holder.state() != ContenderState::Holding || !is_meant(&holder) {
                 continue;
             }
             let mut attempts = 0;
@@ -150,12 +173,8 @@ impl Store {
                     && turn(position.mode, ahead) == Turn::Holds,
             );
         }
-        let (ours, theirs) = (self.issuer().await?, sequencer.issuer);
-        if ours == theirs {
-            return Ok(false);
-        }
-        let cause = format!("the sequencer is from issuer {theirs}, but {self} is issuer {ours}");
-        Err(Error::new(ErrorKind::Refused, cause).hint("ask the store that granted the lock"))
+        let is_ours = self.require_issuer("the sequencer", sequencer.issuer);
+        is_ours.await.map(|()| false)
     }
 
     /// Makes all later tokens, of all locks, higher than `above`, which can be at most 9 × 10¹⁸.
@@ -234,17 +253,30 @@ impl Store {
         tokens.map_err(|reason| self.no_tokens(reason))
     }
 
+    /// Fails if `what`, which names the issuer `theirs`, came from another store.
+    pub(crate) async fn require_issuer(&self, what: &str, theirs: Issuer) -> Result<()> {
+        let this_one = match self.backend().capabilities().tokens {
+            Ok(()) => match self.issuer().await? {
+                ours if ours == theirs => return Ok(()),
+                ours => format!("is issuer {ours}"),
+            },
+            Err(_) => "issues no tokens".to_owned(),
+        };
+        let cause = format!("{what} is from issuer {theirs}, but {self} {this_one}");
+        Err(Error::new(ErrorKind::Refused, cause).hint("ask the store that granted the lock"))
+    }
+
     pub(crate) fn no_tokens(&self, reason: &str) -> Error {
         let cause = format!("{self} issues no tokens, so it is unfit for correctness: {reason}");
         Error::new(ErrorKind::Unfit, cause)
             .hint("to protect data, use SQLite, Postgres, etcd or ZooKeeper, with a fence")
     }
 
-    fn backend(&self) -> &dyn Backend {
+    pub(crate) fn backend(&self) -> &dyn Backend {
         &*self.0.dispatcher.backend
     }
 
-    async fn contenders(&self, scope: Scope<'_>) -> Result<Vec<Contender>> {
+    pub(crate) async fn contenders(&self, scope: Scope<'_>) -> Result<Vec<Contender>> {
         let backend = self.backend();
         self.long_listing(|| backend.list(scope))
             .await

@@ -144,6 +144,15 @@ impl Hold {
         );
     }
 
+    pub fn detached(self, lock: &Name) {
+        info!(
+            name: "detached", target: TARGET,
+            lock = shown(lock), token = self.token.map(Token::get),
+            "lock detached"
+        );
+        metric!(gauge!("fencepost_locks_held").decrement(1));
+    }
+
     pub fn lost(self, lock: &Name, cause: &Error) {
         warn!(
             name: "lost", target: TARGET,

@@ -67,8 +67,9 @@ pub use fencepost_core::printable;
 pub use fencepost_core::runtime::blocking;
 #[doc(inline)]
 pub use fencepost_core::{
-    Contender, ContenderState, Correctness, Efficiency, Error, ErrorKind, Finding, Guard, Issuer,
-    Lock, Mode, Purpose, Result, Sequencer, Severity, Token,
+    Contender, ContenderState, Correctness, Detached, Efficiency, Election, Error, ErrorKind,
+    Finding, Guard, GuardSet, Issuer, Lock, LockSet, Mode, Observer, Purpose, Result, Sequencer,
+    Severity, Token,
 };
 #[allow(
     unused_imports,

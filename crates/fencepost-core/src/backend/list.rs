@@ -1,5 +1,6 @@
 //! What a listing asks for, and what it returns.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Owner;
@@ -31,8 +32,13 @@ pub struct Listed {
     pub mode: Mode,
     pub token: Option<Token>,
     pub owner: Option<Owner>,
+    pub value: Option<Arc<str>>,
     /// Since it was added.
     pub age: Option<Duration>,
+    /// The part of `age` before its grant, from `SetWaited`; or zero.
+    pub waited: Duration,
+    /// When its lease ends unless renewed, if the store can tell.
+    pub lease_left: Option<Duration>,
     /// Set if this is no entry any more, but what is left of the lock-delay after one.
     pub delay: Option<Duration>,
     /// Another tool made it.

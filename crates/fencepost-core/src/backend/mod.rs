@@ -76,8 +76,19 @@ pub trait LeaseStore: Sync {
     /// [`apply`](QueueStore::apply).
     async fn renew(&self, lease: Id, known: &[EntryKey]) -> Result<Option<Vec<EntryKey>>>;
 
-    /// Ends a lease as if it had expired. Called for every lease that may have been opened.
+    /// Ends a lease as if it had expired. Called for every lease that may have been opened, and for
+    /// a detached one by whichever process finds that its entry has ended.
     async fn close_lease(&self, lease: Id) -> Result<()>;
+
+    /// Drops what this process knows of a lease that it has detached, and leaves it in the store.
+    fn forget_lease(&self, _lease: Id) {}
+
+    /// Like [`renew`](Self::renew), for a lease that any process may have opened, with a length of
+    /// `ttl`. Says whether `entry`, which was moved onto it, is still there.
+    async fn renew_detached(&self, lease: Id, entry: &EntryKey, _ttl: Duration) -> Result<bool> {
+        let present = self.renew(lease, std::slice::from_ref(entry)).await?;
+        Ok(present.is_some_and(|present| present.contains(entry)))
+    }
 }
 
 /// The queue of each lock.
@@ -107,6 +118,9 @@ pub trait QueueStore: Sync {
 /// keep their order with the holder's release.
 #[async_trait]
 pub trait RecordStore: Sync {
+    /// The own record of each lock whose name starts with `prefix`, in any order. Read them in pages.
+    async fn records(&self, prefix: &str) -> Result<Vec<(Name, String)>>;
+
     /// All item records of a lock, in any order. `once` has one for each key, so there may be
     /// millions: read them in pages.
     async fn items(&self, name: &Name) -> Result<Vec<(Id, String)>>;
@@ -120,6 +134,11 @@ pub trait RecordStore: Sync {
 pub trait AdminStore: Sync {
     /// The live entries and running lock-delays in `scope`; each lock's entries in queue order.
     async fn list(&self, scope: Scope<'_>) -> Result<Vec<Listed>>;
+
+    /// How often an observer of an election lists its lock.
+    fn observe_interval(&self) -> Duration {
+        Duration::from_millis(200)
+    }
 
     /// Removes a listed entry, starting its lock-delay if it has one. Says whether it was there.
     async fn revoke(&self, name: &Name, handle: &str) -> Result<bool>;
@@ -142,12 +161,18 @@ pub struct Capabilities {
     pub tokens: Result<(), &'static str>,
     /// It has shared locks, permits and lock-delay.
     pub modes: Result<(), &'static str>,
+    /// It keeps waiters in a queue, and serves them in turn.
+    pub queue: Result<(), &'static str>,
+    /// A grant can outlive the process that acquired it.
+    pub detached: Result<(), &'static str>,
 }
 
 impl Capabilities {
     pub const ALL: Self = Self {
         tokens: Ok(()),
         modes: Ok(()),
+        queue: Ok(()),
+        detached: Ok(()),
     };
 }
 

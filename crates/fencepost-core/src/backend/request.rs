@@ -27,6 +27,8 @@ pub struct NewEntry {
     pub lease: Id,
     pub mode: Mode,
     pub owner: Owner,
+    /// What it tells others: 1 to 1,024 bytes with no control characters.
+    pub value: Option<Arc<str>>,
     /// The caller will not wait, so the store may answer `Occupied` instead of queueing it.
     pub only_if_empty: bool,
 }
@@ -41,6 +43,14 @@ pub enum Request {
     /// Records that a lock-delay follows if this entry ends in any way but `Remove`.
     /// Replies `Done` or `Absent`.
     SetDelay { key: EntryKey, delay: Duration },
+    /// Records how long a holder had waited, for [`Listed::waited`](super::Listed::waited). It need
+    /// not be durable. Replies `Done` or `Absent`. Not sent to a store without a queue.
+    SetWaited { key: EntryKey, waited: Duration },
+    /// Durably puts a holder on another open lease, unless it is there already. It keeps its token,
+    /// place and lock-delay. From then on the old lease's renewals and end do not affect it, even
+    /// those under way, and any process can `Remove` it. Replies `Done`, `Absent` or `LeaseEnded`.
+    /// Not sent to a store that cannot detach.
+    Move { key: EntryKey, lease: Id },
     /// Removes an entry and cancels its lock-delay. Replies `Done`; or `Absent` if the entry had already
     /// ended, in which case its lock-delay stands.
     Remove(EntryKey),
@@ -70,6 +80,8 @@ impl Request {
             Self::Add(NewEntry { key, .. })
             | Self::ReadPosition { key, .. }
             | Self::SetDelay { key, .. }
+            | Self::SetWaited { key, .. }
+            | Self::Move { key, .. }
             | Self::WriteRecord { key, .. }
             | Self::Remove(key) => &key.name,
             Self::ReadRecord { name, .. } => name,

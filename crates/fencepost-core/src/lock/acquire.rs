@@ -1,8 +1,9 @@
 //! Adds an entry to a queue, and waits until it holds.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::entry::Entry;
 use super::queue::{Turn, turn};
@@ -28,6 +29,7 @@ pub(super) struct Options {
     pub(super) mode: Mode,
     pub(super) ttl: Duration,
     pub(super) lock_delay: Duration,
+    pub(super) value: Option<Arc<str>>,
     /// `None` waits for ever.
     pub(super) wait: Option<Duration>,
 }
@@ -47,16 +49,19 @@ pub(super) async fn acquire(shared: &Shared, options: &Options) -> Result<Grant>
             Some(error) => tokio::select! {
                 biased;
                 outcome = Box::pin(attempt.run()) => outcome,
-                () = limit.ended() => if attempt.has_waited { Ok(None) } else { return Err(error) },
+                () = limit.ended() => if attempt.has_waited() { Ok(None) } else { return Err(error) },
             },
         };
-        been_queued |= attempt.has_waited;
+        been_queued |= attempt.has_waited();
         match outcome {
             Ok(Some(position)) => return Ok(attempt.into_grant(position.issued)),
-            Ok(None) => return Err(attempt.withdraw().await),
+            Ok(None) => {
+                attempt.entry.withdraw().await?;
+                return Err(busy(&options.name, options.wait));
+            }
             // The entry is gone or cannot be trusted, so a new one goes to the back.
             Err(error) if error.kind() == ErrorKind::Lost => {
-                losses = if attempt.has_waited { 0 } else { losses + 1 };
+                losses = if attempt.has_waited() { 0 } else { losses + 1 };
                 if losses < MOST_LOSSES_BEFORE_GRANT {
                     continue;
                 }
@@ -79,7 +84,7 @@ struct Attempt<'a> {
     entry: Entry,
     watch: Option<Box<dyn Watch>>,
     queued: bool,
-    has_waited: bool,
+    waiting_since: Option<Instant>,
 }
 
 enum Progress {
@@ -106,7 +111,7 @@ impl<'a> Attempt<'a> {
             entry: Entry::new(key, membership, shared.dispatcher.clone()),
             watch: None,
             queued: false,
-            has_waited: false,
+            waiting_since: None,
         }
     }
 
@@ -137,7 +142,7 @@ impl<'a> Attempt<'a> {
     }
 
     async fn wait(&mut self, mut obstacle: Obstacle) -> Result<Position> {
-        self.has_waited = true;
+        self.waiting_since = Some(Instant::now());
         crate::telemetry::waiting(&self.options.name, self.options.mode);
         loop {
             if self.watch.is_some() || !self.start_watching().await {
@@ -239,6 +244,7 @@ impl<'a> Attempt<'a> {
             lease: self.entry.membership().lease.id,
             mode,
             owner: self.shared.owner.clone(),
+            value: self.options.value.clone(),
             only_if_empty: mode == Mode::Exclusive && self.options.wait == Some(Duration::ZERO),
         })
     }
@@ -288,9 +294,16 @@ impl<'a> Attempt<'a> {
     }
 
     fn into_grant(mut self, issued: Option<IssuedToken>) -> Grant {
-        self.entry.granted_lock_delay = Some(self.options.lock_delay);
-        if let Some(issued) = issued {
-            issued.issuer.name_store(&self.shared.dispatcher.backend);
+        let (lock_delay, token) = (self.options.lock_delay, issued.map(|issued| issued.token));
+        self.entry.granted(lock_delay, token);
+        if let Some(since) = self.waiting_since {
+            self.entry.note_wait(since.elapsed());
+        }
+        if let Some(IssuedToken { issuer, .. }) = issued
+            && self.shared.named_issuer.get() != Some(&issuer)
+        {
+            issuer.name_store(&self.shared.dispatcher.backend);
+            self.shared.named_issuer.get_or_init(|| issuer);
         }
         let sequencer = issued.map(|issued| Sequencer {
             name: self.options.name.clone(),
@@ -305,23 +318,15 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    /// "Busy" promises that nothing is held, so it waits until the entry is gone.
-    async fn withdraw(self) -> Error {
-        let name = &self.options.name;
-        if let Some(removal) = self.entry.leave()
-            && let Err(error) = removal.answer().await
-        {
-            let kind = error.kind();
-            return error
-                .wrap(kind, format_args!("cannot leave the queue of lock {name}"))
-                .hint("the entry is removed when the store is back, or ends with its lease");
-        }
-        match self.options.wait.filter(|wait| !wait.is_zero()) {
-            Some(wait) => Error::new(
-                ErrorKind::Busy,
-                format_args!("lock {name} is still busy after {wait:?}"),
-            ),
-            None => Error::new(ErrorKind::Busy, format_args!("lock {name} is busy")),
-        }
+    fn has_waited(&self) -> bool {
+        self.waiting_since.is_some()
     }
+}
+
+pub(super) fn busy(name: &Name, wait: Option<Duration>) -> Error {
+    let cause = match wait.filter(|wait| !wait.is_zero()) {
+        Some(wait) => format!("lock {name} is still busy after {wait:?}"),
+        None => format!("lock {name} is busy"),
+    };
+    Error::new(ErrorKind::Busy, cause)
 }

@@ -2,18 +2,23 @@
 
 use std::marker::PhantomData;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::acquire::{Options, acquire};
+use super::acquire::{Grant, Options, acquire};
+use super::entry::Entry;
 use crate::name::Name;
 use crate::types::mode::MAX_PERMITS;
 use crate::{
     Correctness, Efficiency, Error, ErrorKind, Guard, Mode, Purpose, Result, Store, telemetry,
 };
 
-const DEFAULT_TTL: Duration = Duration::from_secs(30);
+pub(super) const DEFAULT_TTL: Duration = Duration::from_secs(30);
 const TTLS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(24 * 3600);
 const MAX_LOCK_DELAY: Duration = Duration::from_secs(60);
+const HOLD_LIMITS: RangeInclusive<Duration> =
+    Duration::from_millis(1)..=Duration::from_secs(365 * 24 * 3600);
+const MAX_VALUE_BYTES: usize = 1024;
 
 /// A lock that can be acquired, any number of times. Made by [`Store::lock`].
 ///
@@ -30,10 +35,12 @@ const MAX_LOCK_DELAY: Duration = Duration::from_secs(60);
 #[must_use = "nothing is held until the lock is acquired"]
 pub struct Lock<P: Purpose = Correctness> {
     pub(super) store: Store,
-    name: Result<Name>,
+    pub(super) name: Result<Name>,
     pub(super) mode: Mode,
-    ttl: Duration,
+    pub(super) ttl: Duration,
     lock_delay: Duration,
+    pub(super) max_hold: Option<Duration>,
+    value: Option<Arc<str>>,
     purpose: PhantomData<P>,
 }
 
@@ -45,6 +52,8 @@ impl Lock {
             mode: Mode::Exclusive,
             ttl: DEFAULT_TTL,
             lock_delay: Duration::ZERO,
+            max_hold: None,
+            value: None,
             purpose: PhantomData,
         }
     }
@@ -57,6 +66,8 @@ impl Lock {
             mode: self.mode,
             ttl: self.ttl,
             lock_delay: self.lock_delay,
+            max_hold: self.max_hold,
+            value: self.value,
             purpose: PhantomData,
         }
     }
@@ -91,6 +102,23 @@ impl<P: Purpose> Lock<P> {
     /// no guarantee: a holder can be paused for longer.
     pub fn lock_delay(mut self, delay: Duration) -> Self {
         self.lock_delay = delay;
+        self
+    }
+
+    /// Ends the grant after this long, so that a holder that hangs does not keep the lock for ever.
+    ///
+    /// The guard then reports [`ErrorKind::Lost`], and the lock passes on, after its lock-delay if it
+    /// has one. Work that is not run by [`Guard::while_held`] goes on, and only a fence stops it.
+    pub fn max_hold(mut self, limit: Duration) -> Self {
+        self.max_hold = Some(limit);
+        self
+    }
+
+    /// Sets what this contender tells others, such as its address. [`Store::list`] shows it.
+    ///
+    /// It is up to 1,024 bytes with no control characters. Anyone who can read the store sees it.
+    pub fn value(mut self, value: &str) -> Self {
+        self.value = (!value.is_empty()).then(|| value.into());
         self
     }
 
@@ -151,26 +179,51 @@ impl<P: Purpose> Lock<P> {
     }
 
     pub(crate) async fn acquire_waiting(&self, wait: Option<Duration>) -> Result<Guard<P>> {
+        let mut guard = self.acquire_without_limit(wait).await?;
+        self.start_limit(&mut guard.entry);
+        Ok(guard)
+    }
+
+    pub(super) async fn acquire_without_limit(&self, wait: Option<Duration>) -> Result<Guard<P>> {
+        let grant = self.grant(wait).await?;
+        let proof =
+            P::proof(grant.sequencer).ok_or_else(|| self.store.no_tokens("it sent none"))?;
+        Ok(Guard::new(grant.entry, proof))
+    }
+
+    pub(super) fn start_limit(&self, entry: &mut Entry) {
+        if let Some(limit) = self.max_hold {
+            entry.end_after(limit);
+        }
+    }
+
+    pub(super) async fn grant(&self, wait: Option<Duration>) -> Result<Grant> {
         let options = Options {
             name: self.checked_name()?,
             mode: self.mode,
             ttl: self.ttl,
             lock_delay: self.lock_delay,
+            value: self.value.clone(),
             wait,
         };
         let mut wait = telemetry::Wait::begin();
         let grant = acquire(self.store.shared(), &options).await;
         let grant = grant.inspect_err(|error| wait.failed(error))?;
         let token = grant.sequencer.as_ref().map(|sequencer| sequencer.token);
-        let proof =
-            P::proof(grant.sequencer).ok_or_else(|| self.store.no_tokens("it sent none"))?;
         let hold = wait.granted(
             &options.name,
             options.mode,
             token.filter(|_| P::NEEDS_TOKEN),
         );
         grant.entry.membership().granted(hold);
-        Ok(Guard::new(grant.entry, proof))
+        Ok(grant)
+    }
+
+    /// Whether the two differ in nothing but, perhaps, their names.
+    pub(super) fn asks_the_same_as(&self, other: &Self) -> bool {
+        let settings = |lock: &Self| (lock.mode, lock.ttl, lock.lock_delay, lock.max_hold);
+        std::ptr::eq(self.store.shared(), other.store.shared())
+            && (settings(self), &self.value) == (settings(other), &other.value)
     }
 
     /// The name, once all that was asked for is known to be valid on this store.
@@ -185,7 +238,20 @@ impl<P: Purpose> Lock<P> {
         let Self {
             ttl, lock_delay, ..
         } = self;
+        let value = self.value.as_deref().unwrap_or_default();
+        if value.chars().any(char::is_control) {
+            return Err(Error::invalid("the value has a control character")
+                .hint("it is shown to others as one line of text"));
+        }
+        let max_hold = self.max_hold.unwrap_or(*HOLD_LIMITS.end());
         let (what, limit) = match self.mode {
+            _ if value.len() > MAX_VALUE_BYTES => {
+                (format!("a value of {} bytes", value.len()), "at most 1024")
+            }
+            _ if !HOLD_LIMITS.contains(&max_hold) => (
+                format!("a limit on holding of {max_hold:?}"),
+                "from 1ms to 365d",
+            ),
             _ if !TTLS.contains(ttl) => (format!("a lease of {ttl:?}"), "from 100ms to 24h"),
             _ if *lock_delay > MAX_LOCK_DELAY => {
                 (format!("a lock-delay of {lock_delay:?}"), "at most 60s")

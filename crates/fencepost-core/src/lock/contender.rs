@@ -72,6 +72,24 @@ impl Contender {
         self.listed.owner.as_ref().map(|owner| owner.pid)
     }
 
+    /// What it tells others, from [`Lock::value`](crate::Lock::value).
+    pub fn value(&self) -> Option<&str> {
+        self.listed.value.as_deref()
+    }
+
+    /// The time since its grant, to a tenth of a second, if it is [`ContenderState::Holding`].
+    pub fn held_for(&self) -> Option<Duration> {
+        let age = self
+            .age()
+            .filter(|_| self.state == ContenderState::Holding)?;
+        Some(age.saturating_sub(self.listed.waited))
+    }
+
+    /// How long it stays if its lease is not renewed, on stores that can tell.
+    pub fn lease_left(&self) -> Option<Duration> {
+        self.listed.lease_left
+    }
+
     /// The time since it asked for the lock.
     pub fn age(&self) -> Option<Duration> {
         self.listed.age

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::entry::Entry;
 use super::lease::revoked;
+use super::requests::Answer;
 use crate::backend::Reply;
 use crate::name::Name;
 use crate::telemetry::Hold;
@@ -119,17 +120,7 @@ impl<P: Purpose> Guard<P> {
     ///
     /// Dropping the future drops `work`. The lock stays held.
     pub async fn while_held<T>(&self, work: impl IntoFuture<Output = T>) -> Result<T> {
-        let mut work = std::pin::pin!(work.into_future());
-        // The clock is read before each poll, as the timer behind `lost` may not have fired yet.
-        let checked_work = std::future::poll_fn(|context| {
-            self.check()?;
-            work.as_mut().poll(context).map(Ok)
-        });
-        tokio::select! {
-            biased;
-            error = self.lost() => Err(error),
-            output = checked_work => self.check().and(output),
-        }
+        while_held(|| self.check(), self.lost(), work).await
     }
 
     /// Releases the lock, and waits until the store has taken note.
@@ -171,19 +162,9 @@ impl<P: Purpose> Guard<P> {
             Err(error) => Err(error),
         };
         match answer {
-            Ok(answer) if !matches!(answer.reply, Reply::Absent) => Ok(()),
-            Ok(answer) if !answer.repeated => Err(releasing.revoked()),
-            // Our own first attempt may have removed the entry, or a revocation before it.
-            Ok(_) => {
-                let cause = format!(
-                    "lock {name} is released, but it is not known whether it was held to the end"
-                );
-                Err(Error::new(ErrorKind::OutcomeUnknown, cause)
-                    .hint("the store's first reply was lost"))
-            }
+            Ok(answer) => released(name, &answer).unwrap_or_else(|| Err(releasing.revoked())),
             Err(error) => {
-                let context = format!("the release of lock {name} was not confirmed");
-                let error = error.wrap(ErrorKind::OutcomeUnknown, context);
+                let error = unconfirmed_release(name, error);
                 Err(match lock_delay {
                     Duration::ZERO => error.hint("the lock passes on within one lease"),
                     delay => error.hint(format_args!(
@@ -235,7 +216,46 @@ impl Drop for Releasing {
     }
 }
 
-fn lost(name: &Name, cause: Error) -> Error {
+pub(super) async fn while_held<T>(
+    check: impl Fn() -> Result<()>,
+    lost: impl Future<Output = Error>,
+    work: impl IntoFuture<Output = T>,
+) -> Result<T> {
+    let mut work = std::pin::pin!(work.into_future());
+    // The clock is read before each poll, as the timer behind `lost` may not have fired yet.
+    let checked_work = std::future::poll_fn(|context| {
+        check()?;
+        work.as_mut().poll(context).map(Ok)
+    });
+    tokio::select! {
+        biased;
+        error = lost => Err(error),
+        output = checked_work => check().and(output),
+    }
+}
+
+/// What the answer to a removal means for a release. `None` if the grant had already ended.
+pub(super) fn released(name: &Name, answer: &Answer) -> Option<Result<()>> {
+    match answer.reply {
+        Reply::Absent if !answer.repeated => None,
+        // Our own first attempt may have removed the entry, or a revocation before it.
+        Reply::Absent => {
+            let cause = format!(
+                "lock {name} is released, but it is not known whether it was held to the end"
+            );
+            let error = Error::new(ErrorKind::OutcomeUnknown, cause);
+            Some(Err(error.hint("the store's first reply was lost")))
+        }
+        _ => Some(Ok(())),
+    }
+}
+
+pub(super) fn unconfirmed_release(name: &Name, cause: Error) -> Error {
+    let context = format!("the release of lock {name} was not confirmed");
+    cause.wrap(ErrorKind::OutcomeUnknown, context)
+}
+
+pub(super) fn lost(name: &Name, cause: Error) -> Error {
     cause.wrap(ErrorKind::Lost, format_args!("lock {name} was lost"))
 }
 

@@ -32,6 +32,8 @@ struct State {
     last_error: Option<Error>,
     members: HashMap<Id, Member>,
     weight: usize,
+    /// Entries that moved to another lease, which the renewal under way may still find here.
+    moved: HashSet<Id>,
 }
 
 /// The store's latest promise.
@@ -57,6 +59,26 @@ struct Member {
     resent_add_token: Option<Token>,
     /// Times the grant for telemetry, until its release or loss is reported.
     hold: Option<Hold>,
+    /// When its limit on holding began, and how long that is. Boxed, as few have one.
+    limit: Option<Box<(Stamp, Duration)>>,
+}
+
+impl Member {
+    /// What is left of its limit on holding, or why it has ended while its lease goes on.
+    fn remaining(&self) -> Result<Duration> {
+        let left = match self.limit.as_deref() {
+            Some(&(began, limit)) if began.left_of(limit).is_zero() => {
+                let cause = format!("it reached its limit on holding, of {limit:?}");
+                return Err(Error::new(ErrorKind::Lost, cause));
+            }
+            Some(&(began, limit)) => began.left_of(limit),
+            None => Duration::MAX,
+        };
+        match self.presence {
+            Presence::Missing => Err(revoked()),
+            _ => Ok(left),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -119,6 +141,7 @@ impl Lease {
             presence: Presence::Unconfirmed,
             resent_add_token: None,
             hold: None,
+            limit: None,
         };
         state.members.insert(key.id, member);
         Some(Membership {
@@ -155,7 +178,9 @@ impl Lease {
             resent: Vec::new(),
             stored: Vec::new(),
         };
-        for (&id, member) in &self.state().members {
+        let mut state = self.state();
+        state.moved.clear();
+        for (&id, member) in &state.members {
             if member.presence != Presence::Missing {
                 let name = member.name.clone();
                 let key = EntryKey { name, id };
@@ -197,7 +222,8 @@ impl Lease {
         }
         state.term = Some(term);
         state.last_error = None;
-        present.retain(|key| !state.members.contains_key(&key.id));
+        present
+            .retain(|key| !state.members.contains_key(&key.id) && !state.moved.contains(&key.id));
         present
     }
 
@@ -222,8 +248,7 @@ impl Lease {
         let mut state = self.state();
         let ended = state.ended.clone();
         let losses = state.members.values_mut().filter_map(|member| {
-            let is_missing = member.presence == Presence::Missing;
-            let cause = is_missing.then(revoked).or_else(|| ended.clone())?;
+            let cause = member.remaining().err().or_else(|| ended.clone())?;
             Some((member.hold.take()?, member.name.clone(), cause))
         });
         let losses: Vec<_> = losses.collect();
@@ -324,14 +349,32 @@ impl Membership {
     /// How much longer the entry is sure to be in the store, or why it no longer is.
     pub(super) fn remaining(&self) -> Result<Duration> {
         let state = self.lease.state();
-        let member = state.members.get(&self.entry);
-        if member.is_none_or(|member| member.presence == Presence::Missing) {
-            return Err(revoked());
-        }
+        let member = state.members.get(&self.entry).ok_or_else(revoked)?;
+        let own = member.remaining()?;
         match &state.ended {
             Some(cause) => Err(cause.clone()),
-            None => Ok(state.term.map_or(Duration::ZERO, Term::remaining)),
+            None => Ok(state.term.map_or(Duration::ZERO, Term::remaining).min(own)),
         }
+    }
+
+    pub(super) fn set_limit(&self, began: Stamp, limit: Duration) {
+        if let Some(member) = locked(&self.lease.state).members.get_mut(&self.entry) {
+            member.limit = Some(Box::new((began, limit)));
+        }
+    }
+
+    pub(super) fn is_past_limit(&self) -> bool {
+        let state = locked(&self.lease.state);
+        let limit = state
+            .members
+            .get(&self.entry)
+            .and_then(|member| member.limit.as_deref());
+        limit.is_some_and(|&(began, limit)| began.left_of(limit).is_zero())
+    }
+
+    /// The entry is now on another lease, and no stray of this one.
+    pub(super) fn moved_away(self) {
+        locked(&self.lease.state).moved.insert(self.entry);
     }
 
     /// Whether the entry has ended or may have. A runtime that shuts down stops the renewals, but

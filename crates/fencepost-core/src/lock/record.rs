@@ -26,6 +26,11 @@ impl Store {
         }
     }
 
+    /// The own record of each lock whose name starts with `prefix`, in any order.
+    pub(crate) async fn records(&self, prefix: &str) -> Result<Vec<(Name, String)>> {
+        self.long_listing(|| self.backend().records(prefix)).await
+    }
+
     /// All item records of a lock.
     pub(crate) async fn items(&self, name: &Name) -> Result<Vec<(Id, String)>> {
         let backend = &self.shared().dispatcher.backend;

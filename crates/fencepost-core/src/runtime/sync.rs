@@ -25,6 +25,12 @@ impl OwnedTask {
     }
 }
 
+impl From<JoinHandle<()>> for OwnedTask {
+    fn from(task: JoinHandle<()>) -> Self {
+        Self(task)
+    }
+}
+
 impl Drop for OwnedTask {
     fn drop(&mut self) {
         self.0.abort();

@@ -115,7 +115,7 @@ fn read_fields(fields: &[&str]) -> Result<Sequencer, &'static str> {
     })
 }
 
-fn read_name(field: &str) -> Option<Name> {
+pub(super) fn read_name(field: &str) -> Option<Name> {
     let bytes = URL_SAFE_NO_PAD.decode(field).ok()?;
     Name::new(str::from_utf8(&bytes).ok()?).ok()
 }

@@ -26,6 +26,7 @@ impl Holder {
             id: Id::random(),
         };
         let add = Request::Add(NewEntry {
+            value: None,
             key: key.clone(),
             lease,
             mode: Mode::Exclusive,

@@ -118,6 +118,10 @@ impl QueueStore for Client {
 
 #[async_trait]
 impl RecordStore for Client {
+    async fn records(&self, _: &str) -> Result<Vec<(Name, String)>> {
+        unreachable!("no job runs here")
+    }
+
     async fn items(&self, _: &Name) -> Result<Vec<(Id, String)>> {
         unreachable!("no job runs here")
     }

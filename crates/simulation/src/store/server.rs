@@ -115,6 +115,13 @@ impl Server {
                     .map(|at| self.entries.remove(at))
                     .is_some(),
             ),
+            Request::SetWaited { key, .. } => Reply::done_if(self.position(key.id).is_some()),
+            Request::Move { lease, .. } if self.lease(*lease).is_none() => Reply::LeaseEnded,
+            Request::Move { key, lease } => Reply::done_if(
+                self.position(key.id)
+                    .map(|at| self.entries[at].lease = *lease)
+                    .is_some(),
+            ),
             Request::ReadRecord { .. } | Request::WriteRecord { .. } => {
                 unreachable!("the workload keeps no records")
             }

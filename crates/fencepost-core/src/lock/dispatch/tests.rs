@@ -59,6 +59,10 @@ impl QueueStore for PartlyStuck {
 
 #[async_trait]
 impl RecordStore for PartlyStuck {
+    async fn records(&self, _: &str) -> Result<Vec<(Name, String)>> {
+        Ok(Vec::new())
+    }
+
     async fn items(&self, _: &Name) -> Result<Vec<(Id, String)>> {
         unreachable!("no job runs here")
     }

@@ -65,6 +65,9 @@ impl Etcd {
             if let delay @ Some(_) = self.delay_left(&key).await? {
                 let handle = super::list::handle(&key.id.to_string(), created);
                 delays.push(Listed {
+                    value: None,
+                    waited: std::time::Duration::ZERO,
+                    lease_left: None,
                     delay,
                     ..self.listed(key.name, handle, entry, created)?
                 });

@@ -127,6 +127,9 @@ impl Etcd {
             return self.listed(name, handle, self.decode(pair)?, pair.created);
         }
         Ok(Listed {
+            value: None,
+            waited: std::time::Duration::ZERO,
+            lease_left: None,
             name,
             handle,
             mode: Mode::Exclusive,

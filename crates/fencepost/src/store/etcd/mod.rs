@@ -83,6 +83,8 @@ impl Backend for Etcd {
         Capabilities {
             tokens: Ok(()),
             modes,
+            queue: Err("it is not built yet"),
+            detached: Err("it is not built yet"),
         }
     }
 
@@ -142,6 +144,13 @@ impl QueueStore for Etcd {
 
 #[async_trait]
 impl RecordStore for Etcd {
+    async fn records(&self, _: &str) -> Result<Vec<(Name, String)>> {
+        Err(crate::Error::new(
+            crate::ErrorKind::Unfit,
+            "listing jobs is not built yet",
+        ))
+    }
+
     async fn items(&self, name: &Name) -> Result<Vec<(Id, String)>> {
         self.read_items(name).await
     }

@@ -95,6 +95,7 @@ impl Etcd {
                     .and_then(|own| self.watches.with_cache(&key.name, |cache| cache.view(&own)));
                 Plan::ReadPosition(key, assigned(key), view.unwrap_or(View::Unknown))
             }
+            Request::SetWaited { .. } | Request::Move { .. } => unreachable!("it is not built yet"),
             Request::SetDelay { key, delay } => {
                 self.slots.note_delay(key.id);
                 Plan::SetDelay(key, assigned(key), *delay)

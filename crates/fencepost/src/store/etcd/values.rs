@@ -91,6 +91,9 @@ impl Etcd {
         created: i64,
     ) -> Result<Listed> {
         Ok(Listed {
+            value: None,
+            waited: std::time::Duration::ZERO,
+            lease_left: None,
             name,
             handle,
             mode: self.mode_of(&entry.mode)?,

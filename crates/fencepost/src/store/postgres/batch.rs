@@ -233,6 +233,7 @@ impl Group<'_> {
             ),
             Request::Remove(_) => call("remove", &[names, ids]),
             Request::ReadPosition { key, .. } => call_on("look", key, vec![]),
+            Request::SetWaited { .. } | Request::Move { .. } => unreachable!("it is not built yet"),
             Request::SetDelay { key, delay } => call_on("arm", key, vec![Argument::Millis(*delay)]),
             Request::ReadRecord { name, item: None } => {
                 call("read_record", &[Argument::name(name)])

@@ -48,6 +48,9 @@ impl ListedRow {
     fn into_listed(self) -> Option<Listed> {
         let key = entry_key(&self.name, &self.id)?;
         Some(Listed {
+            value: None,
+            waited: std::time::Duration::ZERO,
+            lease_left: None,
             name: key.name,
             handle: key.id.to_string(),
             mode: Mode::from_code(&self.mode)?,

@@ -64,6 +64,14 @@ impl Postgres {
 
 #[async_trait]
 impl Backend for Postgres {
+    fn capabilities(&self) -> super::Capabilities {
+        super::Capabilities {
+            queue: Err("it is not built yet"),
+            detached: Err("it is not built yet"),
+            ..super::Capabilities::ALL
+        }
+    }
+
     async fn connect(&self) -> Result<()> {
         self.set_up().await
     }
@@ -116,6 +124,13 @@ impl QueueStore for Postgres {
 
 #[async_trait]
 impl RecordStore for Postgres {
+    async fn records(&self, _: &str) -> Result<Vec<(Name, String)>> {
+        Err(crate::Error::new(
+            crate::ErrorKind::Unfit,
+            "listing jobs is not built yet",
+        ))
+    }
+
     async fn items(&self, name: &Name) -> Result<Vec<(Id, String)>> {
         self.list_items(name).await
     }

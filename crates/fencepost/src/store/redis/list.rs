@@ -98,6 +98,9 @@ impl Redis {
             .transpose()?;
         let left = Duration::from_millis(u64::try_from(*left).unwrap_or(0));
         Ok(Listed {
+            value: None,
+            waited: std::time::Duration::ZERO,
+            lease_left: None,
             name: name.clone(),
             // A revocation must outlast the holder's lease and the requests still on their way.
             handle: match label {

@@ -130,6 +130,8 @@ impl Backend for Redis {
         super::Capabilities {
             tokens: Err(self.why_no_tokens()),
             modes: Err(NO_MODES),
+            queue: Err(NO_MODES),
+            detached: Err("it is not built yet"),
         }
     }
 
@@ -208,6 +210,13 @@ impl QueueStore for Redis {
 
 #[async_trait]
 impl RecordStore for Redis {
+    async fn records(&self, _: &str) -> Result<Vec<(Name, String)>> {
+        Err(crate::Error::new(
+            crate::ErrorKind::Unfit,
+            "listing jobs is not built yet",
+        ))
+    }
+
     async fn items(&self, name: &Name) -> Result<Vec<(Id, String)>> {
         self.list_items(name).await
     }

@@ -33,6 +33,7 @@ impl Fixture {
         Client {
             store: from_url(&url(ports, self.database)).unwrap(),
             entry: NewEntry {
+                value: None,
                 key: EntryKey {
                     name: job(),
                     id: Id::random(),

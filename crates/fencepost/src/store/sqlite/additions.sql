@@ -15,3 +15,16 @@ CREATE TABLE IF NOT EXISTS items (
     record TEXT NOT NULL,
     PRIMARY KEY (name, item)
 ) STRICT, WITHOUT ROWID;
+
+-- What `list` shows of an entry beside its own row. Older builds delete entries too, so a trigger
+-- clears these away.
+CREATE TABLE IF NOT EXISTS details (
+    token     INTEGER PRIMARY KEY,
+    value     TEXT,
+    waited_ms INTEGER NOT NULL DEFAULT 0
+) STRICT;
+
+CREATE TRIGGER IF NOT EXISTS details_end_with_entry AFTER DELETE ON entries
+BEGIN
+    DELETE FROM details WHERE token = OLD.token;
+END;

@@ -10,14 +10,17 @@ use crate::store::{EntryKey, Listed, Owner};
 impl Tables<'_> {
     pub(super) fn list(&self, first: &[u8], last: &[u8]) -> Result<Vec<Listed>> {
         self.rows(
-            "SELECT name, id, mode, token, host, pid, added_at, NULL FROM entries
+            "SELECT name, id, mode, token, host, pid, added_at, NULL, value, waited_ms,
+                 (SELECT ends_at FROM leases WHERE id = lease)
+             FROM entries LEFT JOIN details USING (token)
              WHERE name BETWEEN CAST(?1 AS TEXT) AND CAST(?2 AS TEXT)
              UNION ALL
-             SELECT name, id, mode, token, host, pid, added_at, ends_at FROM delays
+             SELECT name, id, mode, token, host, pid, added_at, ends_at, NULL, NULL, NULL FROM delays
              WHERE name BETWEEN CAST(?1 AS TEXT) AND CAST(?2 AS TEXT)
              ORDER BY name, token",
             params![first, last],
             |row| {
+                let until = |end: Option<i64>| end.map(|end| between(self.now.wall, end));
                 Ok(Listed {
                     name: name_at(row, 0)?,
                     handle: row.get(1)?,
@@ -28,9 +31,10 @@ impl Tables<'_> {
                         pid: row.get(5)?,
                     }),
                     age: Some(between(row.get(6)?, self.now.wall)),
-                    delay: row
-                        .get::<_, Option<i64>>(7)?
-                        .map(|end| between(self.now.wall, end)),
+                    delay: until(row.get(7)?),
+                    value: row.get(8)?,
+                    waited: between(0, row.get::<_, Option<i64>>(9)?.unwrap_or(0)),
+                    lease_left: until(row.get(10)?),
                     foreign: false,
                 })
             },

@@ -30,7 +30,7 @@ use crate::id::Id;
 use crate::name::Name;
 use crate::{Finding, Issuer, Result, Token};
 
-/// How many item records one transaction reads, so that renewals get in between.
+/// How many records one transaction reads, so that renewals get in between.
 const ITEMS_PAGE: u32 = 5000;
 
 pub(crate) fn embedded_url(intent: Intent) -> Result<String> {
@@ -137,6 +137,23 @@ impl QueueStore for Sqlite {
 
 #[async_trait]
 impl RecordStore for Sqlite {
+    async fn records(&self, prefix: &str) -> Result<Vec<(Name, String)>> {
+        let mut records: Vec<(Name, String)> = Vec::new();
+        loop {
+            let (mut first, last) = Scope::Prefix(prefix).bounds();
+            if let Some((name, _)) = records.last() {
+                // No name has a control character, so none lies in between.
+                first = [name.as_str().as_bytes(), b"\x01"].concat();
+            }
+            let read = move |tables: &mut Tables<'_>| tables.records(&first, &last, ITEMS_PAGE);
+            let page = self.worker.transact(Access::Read, read).await?;
+            if page.is_empty() {
+                return Ok(records);
+            }
+            records.extend(page);
+        }
+    }
+
     async fn items(&self, name: &Name) -> Result<Vec<(Id, String)>> {
         let mut items: Vec<(Id, String)> = Vec::new();
         loop {
@@ -211,8 +228,11 @@ impl AdminStore for Sqlite {
 fn access(request: &Request) -> Access {
     match request {
         Request::ReadPosition { .. } | Request::ReadRecord { .. } => Access::Read,
-        Request::Remove(_) => Access::Write,
-        Request::Add(_) | Request::SetDelay { .. } | Request::WriteRecord { .. } => Access::Durable,
+        Request::Remove(_) | Request::SetWaited { .. } => Access::Write,
+        Request::Add(_)
+        | Request::SetDelay { .. }
+        | Request::Move { .. }
+        | Request::WriteRecord { .. } => Access::Durable,
     }
 }
 
@@ -224,6 +244,11 @@ fn answer(tables: &mut Tables<'_>, request: &Request) -> rusqlite::Result<Option
         Request::SetDelay { key, delay } => {
             tables.set_delay(key, *delay).map(Reply::done_if).map(Some)
         }
+        Request::SetWaited { key, waited } => tables
+            .set_waited(key, *waited)
+            .map(Reply::done_if)
+            .map(Some),
+        Request::Move { key, lease } => tables.move_to(key, *lease).map(Some),
         Request::ReadRecord { name, item } => {
             tables.read_record(name, *item).map(Reply::Record).map(Some)
         }

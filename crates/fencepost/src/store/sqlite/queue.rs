@@ -48,6 +48,10 @@ impl Tables<'_> {
         if !is_new {
             return self.position(key).map(Some);
         }
+        if let Some(value) = &new.value {
+            let sql = "REPLACE INTO details (token, value) VALUES (?, ?)";
+            self.change(sql, params![issued.token.get(), &**value])?;
+        }
         let delay_ends: Option<i64> = self.value(
             "SELECT max(ends_at) FROM delays WHERE name = ?",
             [key.name.as_str()],
@@ -146,6 +150,23 @@ impl Tables<'_> {
             "UPDATE entries SET delay_ms = ? WHERE id = ? AND name = ?",
             params![millis(delay), key.id.to_string(), key.name.as_str()],
         )
+    }
+
+    pub(super) fn set_waited(&self, key: &EntryKey, waited: Duration) -> Result<bool> {
+        self.change(
+            "INSERT INTO details (token, waited_ms) SELECT token, ?1 FROM entries WHERE id = ?2 AND name = ?3
+             ON CONFLICT (token) DO UPDATE SET waited_ms = ?1",
+            params![millis(waited), key.id.to_string(), key.name.as_str()],
+        )
+    }
+
+    pub(super) fn move_to(&mut self, key: &EntryKey, lease: Id) -> Result<Reply> {
+        if !self.is_live(lease)? {
+            return Ok(Reply::LeaseEnded);
+        }
+        let sql = "UPDATE entries SET lease = ? WHERE id = ? AND name = ?";
+        let values = [&lease.to_string(), &key.id.to_string(), key.name.as_str()];
+        self.change(sql, values).map(Reply::done_if)
     }
 
     pub(super) fn remove(&mut self, key: &EntryKey) -> Result<bool> {

@@ -2,7 +2,7 @@
 
 use rusqlite::{Result, params};
 
-use super::tables::{Tables, id_at};
+use super::tables::{Tables, id_at, name_at};
 use crate::id::Id;
 use crate::name::Name;
 use crate::store::{EntryKey, Reply};
@@ -50,6 +50,21 @@ impl Tables<'_> {
             ),
         }?;
         Ok(Reply::Done)
+    }
+
+    /// Up to `limit` records, in order, whose names lie between `first` and `last`.
+    pub(super) fn records(
+        &self,
+        first: &[u8],
+        last: &[u8],
+        limit: u32,
+    ) -> Result<Vec<(Name, String)>> {
+        self.rows(
+            "SELECT name, record FROM records WHERE name BETWEEN CAST(? AS TEXT) AND CAST(? AS TEXT)
+             ORDER BY name LIMIT ?",
+            params![first, last, limit],
+            |row| Ok((name_at(row, 0)?, row.get(1)?)),
+        )
     }
 
     /// Up to `limit` items, in order, that come after the id `after`.

@@ -74,6 +74,7 @@ impl Zookeeper {
                 reply => reply,
             },
             Request::ReadPosition { key, quorum } => self.position(key, *quorum).await,
+            Request::SetWaited { .. } | Request::Move { .. } => unreachable!("it is not built yet"),
             Request::SetDelay { key, delay } => {
                 self.remember(key.id, |state| state.may_have_delay = true);
                 let (client, _) = self.client_for(key.id).await?;

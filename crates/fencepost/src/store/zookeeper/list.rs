@@ -39,6 +39,9 @@ impl Tree<'_> {
             for delay in self.delays(folder).await? {
                 let unreadable = || self.damaged(format_args!("{} is unreadable", delay.path));
                 listed.push(Listed {
+                    value: None,
+                    waited: std::time::Duration::ZERO,
+                    lease_left: None,
                     name: name.clone(),
                     mode: Mode::from_code(&delay.marker.mode).ok_or_else(unreadable)?,
                     token: delay.marker.token.and_then(Token::new),
@@ -66,6 +69,9 @@ impl Tree<'_> {
             .map(|_| self.details(path, data, stat))
             .transpose()?;
         Ok(Listed {
+            value: None,
+            waited: std::time::Duration::ZERO,
+            lease_left: None,
             name: name.clone(),
             handle: entry.node.clone(),
             mode: entry.mode,

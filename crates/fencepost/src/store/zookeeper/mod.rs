@@ -129,6 +129,8 @@ impl Backend for Zookeeper {
         Capabilities {
             tokens: Ok(()),
             modes,
+            queue: Err("it is not built yet"),
+            detached: Err("it is not built yet"),
         }
     }
 
@@ -214,6 +216,13 @@ impl QueueStore for Zookeeper {
 
 #[async_trait]
 impl RecordStore for Zookeeper {
+    async fn records(&self, _: &str) -> Result<Vec<(Name, String)>> {
+        Err(crate::Error::new(
+            crate::ErrorKind::Unfit,
+            "listing jobs is not built yet",
+        ))
+    }
+
     async fn items(&self, name: &Name) -> Result<Vec<(Id, String)>> {
         let client = self.admin_client().await?;
         self.map_error(self.tree(&client).items(name).await)

@@ -52,7 +52,17 @@ fn url(path: &Path) -> String {
 
 conforms!(
     SqliteSite::new(),
-    [basics, cancellation, once, tokens, queue, modes, scale]
+    [
+        basics,
+        cancellation,
+        detached,
+        holding,
+        once,
+        tokens,
+        queue,
+        modes,
+        scale
+    ]
 );
 
 #[tokio::test]

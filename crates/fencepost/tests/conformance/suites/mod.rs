@@ -2,7 +2,9 @@
 
 pub mod basics;
 pub mod cancellation;
+pub mod detached;
 pub mod faults;
+pub mod holding;
 pub mod modes;
 pub mod once;
 pub mod queue;
@@ -62,6 +64,28 @@ macro_rules! cases {
             a_guard_dropped_after_shutdown_neither_hangs_nor_panics
         );
     };
+    (holding $needs:tt $site:expr) => {
+        cases!(@ holding $needs $site =>
+            each_holder_is_listed_with_its_own_value
+            the_list_tells_holding_from_waiting_time
+            a_bad_value_limit_or_set_is_refused_before_anything_is_held
+            an_observer_follows_leaders_and_stays_out_of_the_queue
+            a_paused_leader_is_replaced_and_never_reported_again
+            sets_named_in_any_order_neither_deadlock_nor_overlap
+            a_set_that_times_out_or_is_dropped_holds_nothing
+            a_set_starts_again_if_a_lock_is_lost_while_it_waits
+            losing_one_lock_loses_the_set
+            a_holder_that_hangs_loses_the_lock_at_its_limit
+        );
+    };
+    (detached $needs:tt $site:expr) => {
+        cases!(@ detached $needs $site =>
+            a_detached_grant_outlives_its_process_and_any_other_renews_and_releases_it
+            an_old_handle_never_touches_a_newer_grant
+            a_detached_grant_keeps_its_own_lease_and_value
+            of_releases_that_race_one_succeeds
+        );
+    };
     (once $needs:tt $site:expr) => {
         cases!(@ once $needs $site =>
             hosts_that_start_together_or_apart_run_a_period_once
@@ -87,6 +111,8 @@ macro_rules! cases {
             check_follows_a_grant_through_its_life
             check_refuses_an_altered_sequencer
             the_next_holder_fences_a_revoked_one
+        );
+        cases!(@ holding $needs $site => revoking_by_token_spares_every_other_grant
         );
     };
     (queue $needs:tt $site:expr) => {
@@ -114,6 +140,8 @@ macro_rules! cases {
             a_waiter_that_dies_causes_no_delay
             a_lost_shared_grant_delays_other_shared_contenders
             a_finished_delay_leaves_nothing
+        );
+        cases!(@ holding $needs $site => a_limit_on_holding_does_not_spare_the_lock_delay
         );
     };
     (faults $needs:tt $site:expr) => {
@@ -178,6 +206,9 @@ pub async fn none_is_skipped(site: &impl Site, listed: &[&str]) {
         .await
         .map(drop));
 
+    let detached = plain(&store, "detached", LONG);
+    let detached = can(detached.acquire_detached(None).await.map(drop));
+
     let _holder = hold(&store, "queue", LONG).await;
     let waiter = plain(&store, "queue", LONG);
     let queued = async {
@@ -202,6 +233,8 @@ pub async fn none_is_skipped(site: &impl Site, listed: &[&str]) {
         ("basics", true),
         ("cancellation", true),
         ("once", true),
+        ("holding", true),
+        ("detached", detached),
         ("tokens", tokens),
         ("queue", queue),
         ("modes", modes),
