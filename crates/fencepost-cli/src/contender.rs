@@ -1,10 +1,12 @@
 //! Holders and waiters in words.
 
+use std::time::Duration;
+
 use fencepost::{Contender, ContenderState};
 
 use crate::duration::show_roughly;
 
-/// "held by pid 7 on web1 (token 33, age 2s)", with what the store knows of that.
+/// "held by pid 7 on web1 (token 33, for 2s, lease left 28s): VALUE", with what the store knows of that.
 pub(crate) fn describe(holder: &Contender) -> String {
     if let Some(left) = holder
         .delay_left()
@@ -18,10 +20,26 @@ pub(crate) fn describe(holder: &Contender) -> String {
         None => "another process".to_owned(),
     };
     let token = holder.token().map(|token| format!("token {token}"));
-    let age = holder.age().map(|age| format!("age {}", show_roughly(age)));
-    let details: Vec<String> = token.into_iter().chain(age).collect();
-    match details.is_empty() {
-        true => format!("held by {who}"),
-        false => format!("held by {who} ({})", details.join(", ")),
+    let time =
+        |label: &str, time: Option<Duration>| Some(format!("{label} {}", show_roughly(time?)));
+    let details = [
+        token,
+        time("for", holder.held_for()),
+        time("lease left", holder.lease_left()),
+    ];
+    let details = Vec::from_iter(details.into_iter().flatten());
+    let mut words = format!("held by {who}");
+    if !details.is_empty() {
+        words += &format!(" ({})", details.join(", "));
     }
+    if let Some(value) = holder.value() {
+        words += &format!(": {value}");
+    }
+    words
+}
+
+/// Whether it is the process `pid` of this host, if the store says who it is.
+pub(crate) fn is_process(contender: &Contender, pid: u32) -> Option<bool> {
+    let (theirs, host) = contender.pid().zip(contender.host())?;
+    Some(theirs == pid && host == rustix::system::uname().nodename().to_string_lossy())
 }

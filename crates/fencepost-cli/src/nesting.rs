@@ -3,17 +3,19 @@
 use std::env;
 use std::ffi::OsString;
 
-use fencepost::fence::{Fence, Inherited};
+use fencepost::fence::Inherited;
 use fencepost::{Contender, ContenderState, Sequencer, Store};
 use rustix::process::{Pid, getpid};
 use serde::{Deserialize, Serialize};
 
+use crate::contender::is_process;
 use crate::failure::{Failure, Result};
+use crate::hold::Settings;
 use crate::store::STORE;
 use crate::sys::Process;
 
 const LOCK: &str = "FENCEPOST_LOCK";
-/// Private. It holds a line of JSON for each enclosing run; the name carries the version.
+/// Private. It holds a line of JSON for each lock of each enclosing run; the name carries the version.
 const RUNS: &str = "_FENCEPOST_RUNS_1";
 
 /// An enclosing run. It may have ended since, if this process is a daemon that it left behind.
@@ -53,19 +55,16 @@ impl Run {
 
     /// One store has many URLs, so the holder's pid and host decide where the store lists them.
     fn is(&self, holder: &Contender, store: &Store) -> bool {
-        match holder.pid().zip(holder.host()) {
-            Some((pid, host)) => {
-                i32::try_from(pid) == Ok(self.pid)
-                    && host == rustix::system::uname().nodename().to_string_lossy()
-            }
-            None => self.store == store.to_string(),
-        }
+        is_process(holder, self.pid.unsigned_abs())
+            .unwrap_or_else(|| self.store == store.to_string())
     }
 }
 
-/// Fails if an enclosing run holds `lock`, so that waiting for it would never end.
-pub(crate) async fn refuse_same_lock(store: &Store, lock: &str) -> Result<()> {
-    for run in Run::enclosing().iter().filter(|run| run.lock == lock) {
+/// Fails if an enclosing run holds any of the locks, so that waiting for it would never end.
+pub(crate) async fn refuse_same_lock(store: &Store, settings: &Settings) -> Result<()> {
+    let is_wanted = |run: &&Run| settings.locks().any(|lock| lock == run.lock);
+    for run in Run::enclosing().iter().filter(is_wanted) {
+        let lock = run.lock.as_str();
         let holds =
             |other: &Contender| other.lock() == lock && other.state() == ContenderState::Holding;
         let contenders = store.list(lock).await?;
@@ -85,21 +84,21 @@ pub(crate) async fn refuse_same_lock(store: &Store, lock: &str) -> Result<()> {
     Ok(())
 }
 
-/// The changes to the environment for a command under `lock`. `None` unsets.
+/// The changes to the environment for a command under these grants. `None` unsets.
 pub(crate) fn variables(
     store: &Store,
-    lock: &str,
-    sequencer: Option<&Sequencer>,
-    fences: &[Box<dyn Fence>],
+    settings: &Settings,
+    sequencers: &[Sequencer],
 ) -> Vec<(&'static str, Option<OsString>)> {
-    let runs = Run::enclosing().into_iter().chain(Run::this(store, lock));
+    let own = settings.locks().filter_map(|lock| Run::this(store, lock));
+    let runs = Run::enclosing().into_iter().chain(own);
     let runs: Vec<String> = runs
         .filter_map(|run| serde_json::to_string(&run).ok())
         .collect();
-    let mut variables = Inherited::child_variables(sequencer, fences);
+    let mut variables = Inherited::child_variables(sequencers, &settings.fences);
     variables.extend([
         (STORE, Some(store.url().into())),
-        (LOCK, Some(lock.into())),
+        (LOCK, Some(settings.lock.as_str().into())),
         (RUNS, Some(runs.join("\n").into())),
     ]);
     variables

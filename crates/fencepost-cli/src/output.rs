@@ -2,8 +2,10 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::time::Duration;
 
 pub(crate) use fencepost::printable;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 
 use crate::failure::{Failure, Result};
@@ -25,22 +27,44 @@ pub(crate) fn print(text: impl Display) -> Result<()> {
 }
 
 pub(crate) fn write_line(text: impl Display) -> io::Result<()> {
-    let mut stdout = io::stdout().lock();
-    // In one write, so that a reader does not take the first line for the whole.
-    let written = stdout.write_all(format!("{text}\n").as_bytes());
-    match written.and_then(|()| stdout.flush()) {
+    match deliver(text) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome,
     }
 }
 
+/// Prints a result that must not go unread, so a reader that has left is an error.
+pub(crate) fn deliver(text: impl Display) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    // In one write, so that a reader does not take the first line for the whole.
+    stdout.write_all(format!("{text}\n").as_bytes())?;
+    stdout.flush()
+}
+
+/// Returns once nothing reads stdout, which a command that seldom prints would learn late.
+pub(crate) async fn until_reader_leaves() {
+    let stdout = io::stdout();
+    // With no events asked for, only an error or a hang-up is reported.
+    let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
+    while poll(&mut watched, Some(&Timespec::default())) != Ok(1) {
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+}
+
 pub(crate) fn print_json(value: &impl Serialize) -> Result<()> {
-    let json = serde_json::to_string_pretty(value)
-        .map_err(|error| Failure::io("cannot write JSON", error))?;
+    print_encoded(serde_json::to_string_pretty(value))
+}
+
+pub(crate) fn print_json_line(value: &impl Serialize) -> Result<()> {
+    print_encoded(serde_json::to_string(value))
+}
+
+fn print_encoded(json: serde_json::Result<String>) -> Result<()> {
+    let json = json.map_err(|error| Failure::io("cannot write JSON", error))?;
     // JSON itself escapes only the controls below the space.
     let mut escaped = String::with_capacity(json.len());
     for character in json.chars() {
-        if character > '~' && is_terminal_control(character) {
+        if character > '~' && !printable(character).starts_with(character) {
             escaped.push_str(&format!("\\u{:04x}", u32::from(character)));
         } else {
             escaped.push(character);
@@ -73,11 +97,6 @@ pub(crate) fn print_table<const N: usize>(header: [&str; N], rows: &[[String; N]
 /// A table cell for something that may be unknown.
 pub(crate) fn cell(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
-}
-
-/// Control characters, and those that reverse the direction of the text after them.
-fn is_terminal_control(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use fencepost::{ErrorKind, Store};
@@ -21,15 +22,33 @@ const HOW_TO_NAME: &str = "name one with --store, FENCEPOST_STORE or /etc/fencep
 // The variable is read here and not by clap, which would show its value in help and errors.
 #[derive(Default, clap::Args)]
 pub(crate) struct StoreFlag {
-    /// Where locks live, such as sqlite:PATH, postgres://HOST/DATABASE or embedded
+    /// Where locks live: embedded, sqlite:PATH, or a URL that starts with postgres, mysql, etcd,
+    /// zk, kubernetes, s3, redis, redis+sentinel, redis+cluster or redlock
     /// [default: $FENCEPOST_STORE, else the config file's]
     #[arg(long, global = true, value_name = "URL", display_order = 100)]
     store: Option<String>,
+    /// Read once, so that a config file that changes cannot give one command two stores.
+    #[arg(skip)]
+    given: OnceLock<Option<String>>,
 }
 
 impl StoreFlag {
     /// The URL from the flag, the variable or a config file, if any.
     fn given(&self) -> Result<Option<String>> {
+        if let Some(known) = self.given.get() {
+            return Ok(known.clone());
+        }
+        let url = self.read()?;
+        let scheme = url.as_deref().and_then(|url| url.trim().split(':').next());
+        if scheme.is_some_and(|scheme| scheme.eq_ignore_ascii_case("memory")) {
+            let cause =
+                "a store in memory would exclude no one, as each command would have its own";
+            return Err(Failure::usage(cause).hint("for one host, use sqlite:PATH or `embedded`"));
+        }
+        Ok(self.given.get_or_init(|| url).clone())
+    }
+
+    fn read(&self) -> Result<Option<String>> {
         match &self.store {
             // Most likely a variable that was never filled in.
             Some(url) if url.trim().is_empty() => Err(Failure::usage("--store is empty")
@@ -87,6 +106,12 @@ impl StoreFlag {
         }
     }
 
+    pub(crate) fn say_if_default(&self, store: &Store) {
+        if self.is_default() {
+            say(default_note(store));
+        }
+    }
+
     pub(crate) async fn open(&self) -> Result<Store> {
         Ok(opened(Store::open(&self.url()?).await?))
     }
@@ -104,57 +129,62 @@ impl StoreFlag {
         Ok(opened(store))
     }
 
-    pub(crate) async fn exists(&self) -> Result<bool> {
+    /// Opens the store if it exists.
+    pub(crate) async fn find(&self) -> Result<Option<Store>> {
         match Store::open_existing(&self.url()?).await {
-            Ok(store) => using(store, async |_| Result::<_>::Ok(true)).await,
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+            Ok(store) => Ok(Some(opened(store))),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error.into()),
         }
     }
 
-    /// Opens the store for `work`, and closes it whatever comes of that.
-    pub(crate) async fn with<T, E: Into<Failure>>(
-        &self,
-        work: impl AsyncFnOnce(&Store) -> Result<T, E>,
-    ) -> Result<T> {
-        using(self.open().await?, work).await
-    }
-
-    /// Like [`with`](Self::with), for commands that only ask or end something. If no store is
-    /// there, it creates none, says so and returns `None`.
-    pub(crate) async fn with_existing<T, E: Into<Failure>>(
-        &self,
-        work: impl AsyncFnOnce(&Store) -> Result<T, E>,
-    ) -> Result<Option<T>> {
+    /// Like [`find`](Self::find), and says so if there is no store or no one chose it.
+    pub(crate) async fn find_or_say(&self) -> Result<Option<Store>> {
         match Store::open_existing(&self.url()?).await {
             Ok(store) => {
-                if self.is_default() {
-                    say(default_note(&store));
-                }
-                using(opened(store), work).await.map(Some)
+                self.say_if_default(&store);
+                Ok(Some(opened(store)))
             }
             Err(missing) if missing.kind() == ErrorKind::NotFound => {
-                let missing = Failure::from(missing);
-                match self.is_default() {
-                    true => missing
-                        .hint("that is the embedded store, as no other is named")
-                        .tell(),
-                    false => missing
-                        .hint("check the URL; if it is right, the first lock creates the store")
-                        .tell(),
-                }
+                let hint = match self.is_default() {
+                    true => "that is the embedded store, as no other is named",
+                    false => "check the URL; if it is right, the first lock creates the store",
+                };
+                Failure::from(missing).hint(hint).tell();
                 Ok(None)
             }
             Err(error) => Err(error.into()),
         }
     }
-}
 
-/// For commands that may set up a new store, but more often mean one that exists.
-pub(crate) fn say_created(store: &Store) {
-    say(format_args!(
-        "{store} did not exist, so a new one was created; if that URL is mistyped, repeat this with the right one"
-    ));
+    /// Runs `work` on the store that was `found`, or else on a new one. It is for commands that may
+    /// set up a store, but more often mean one that exists.
+    pub(crate) async fn with_found_or_new<T, E: Into<Failure>>(
+        &self,
+        found: Option<Store>,
+        work: impl AsyncFnOnce(&Store) -> Result<T, E>,
+    ) -> Result<T> {
+        if let Some(store) = found {
+            return using(store, work).await;
+        }
+        let store = self.open().await?;
+        say(format_args!(
+            "{store} did not exist, so a new one was created; if that URL is mistyped, repeat this with the right one"
+        ));
+        using(store, work).await
+    }
+
+    /// Opens the store for `work`, which only asks or ends something. If no store is there, it
+    /// creates none, says so and returns `None`.
+    pub(crate) async fn with_existing<T, E: Into<Failure>>(
+        &self,
+        work: impl AsyncFnOnce(&Store) -> Result<T, E>,
+    ) -> Result<Option<T>> {
+        match self.find_or_say().await? {
+            Some(store) => using(store, work).await.map(Some),
+            None => Ok(None),
+        }
+    }
 }
 
 fn default_note(store: &Store) -> String {

@@ -24,9 +24,30 @@ pub struct Report {
     store: Option<String>,
     exists: bool,
     issues_tokens: bool,
+    capabilities: Vec<Capability>,
     issuer: Option<Issuer>,
     findings: Vec<Finding>,
     error: Option<Error>,
+}
+
+/// Something that some kinds of store can do, from [`Report::capabilities`].
+#[derive(Clone, Copy, Debug)]
+pub struct Capability {
+    name: &'static str,
+    support: Result<(), &'static str>,
+}
+
+impl Capability {
+    /// `"tokens"`; `"queue"`, for waiters that are served in turn; `"modes"`, for shared locks,
+    /// permits and lock-delay; or `"detached"`, for grants that outlive their process.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// Why this store lacks it, if it does.
+    pub fn why_not(&self) -> Option<&'static str> {
+        self.support.err()
+    }
 }
 
 /// Checks the server's settings, and takes and releases a scratch lock. Where there is no store
@@ -69,6 +90,11 @@ impl Report {
         self.issues_tokens
     }
 
+    /// What this kind of store can and cannot do.
+    pub fn capabilities(&self) -> &[Capability] {
+        &self.capabilities
+    }
+
     /// The id that the store's tokens carry.
     pub fn issuer(&self) -> Option<Issuer> {
         self.issuer
@@ -101,7 +127,17 @@ impl Report {
     async fn fill(&mut self, url: &str) -> Result<()> {
         let (backend, url) = store::from_url(url, store::Intent::Find)?;
         self.store = Some(backend.to_string());
-        self.issues_tokens = backend.capabilities().tokens.is_ok();
+        let can = backend.capabilities();
+        self.issues_tokens = can.tokens.is_ok();
+        let named = [
+            ("tokens", can.tokens),
+            ("queue", can.queue),
+            ("modes", can.modes),
+            ("detached", can.detached),
+        ];
+        self.capabilities = named
+            .map(|(name, support)| Capability { name, support })
+            .into();
         self.exists = store::exists(&*backend).await?;
         if !self.exists {
             self.findings.push(Finding::problem(

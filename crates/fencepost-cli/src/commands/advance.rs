@@ -4,7 +4,7 @@ use fencepost::{Store, Token};
 
 use crate::failure::Result;
 use crate::output::say;
-use crate::store::{StoreFlag, say_created};
+use crate::store::StoreFlag;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -14,16 +14,13 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn execute(Args { above }: Args, store: &StoreFlag) -> Result<()> {
-    let is_new = !store.require()?.exists().await?;
+    let found = store.require()?.find().await?;
     let advance = async |store: &Store| -> Result<()> {
-        if is_new {
-            say_created(store);
-        }
         store.advance(above).await?;
         say(format_args!(
             "all later tokens of {store} are higher than {above}"
         ));
         Ok(())
     };
-    store.with(advance).await
+    store.with_found_or_new(found, advance).await
 }

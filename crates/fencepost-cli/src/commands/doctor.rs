@@ -1,6 +1,8 @@
 //! `fencepost doctor`
 
-use fencepost::doctor::{self, Report};
+use std::collections::BTreeMap;
+
+use fencepost::doctor::{self, Capability, Report};
 use fencepost::{ErrorKind, Finding, Severity};
 use serde::Serialize;
 
@@ -24,6 +26,7 @@ struct Json<'a> {
     store: Option<&'a str>,
     issuer: Option<String>,
     fit_for: Vec<&'static str>,
+    capabilities: BTreeMap<&'static str, bool>,
     findings: Vec<Row<'a>>,
 }
 
@@ -72,10 +75,12 @@ fn fit_for(report: &Report) -> Vec<&'static str> {
 }
 
 fn json(report: &Report) -> Json<'_> {
+    let has = |one: &Capability| (one.name(), one.why_not().is_none());
     Json {
         store: report.store(),
         issuer: report.issuer().map(|issuer| issuer.to_string()),
         fit_for: fit_for(report),
+        capabilities: report.capabilities().iter().map(has).collect(),
         findings: report.findings().iter().map(row).collect(),
     }
 }
@@ -95,6 +100,20 @@ fn row(finding: &Finding) -> Row<'_> {
     }
 }
 
+fn capability(capability: &Capability) -> String {
+    let what = match capability.name() {
+        "tokens" => "issue tokens",
+        "queue" => "serve waiters in turn",
+        "modes" => "do shared locks, permits and lock-delay",
+        "detached" => "keep a grant from `acquire` until `release`",
+        other => other,
+    };
+    match capability.why_not() {
+        None => format!("  {:8} {what}", "can"),
+        Some(reason) => format!("  {:8} {what}: {reason}", "cannot"),
+    }
+}
+
 fn text(report: &Report) -> String {
     let mut lines = Vec::from_iter(report.store().map(printable));
     for row in report.findings().iter().map(row) {
@@ -102,6 +121,7 @@ fn text(report: &Report) -> String {
         lines.push(format!("  {severity:8} {}: {}", row.check, row.detail));
         lines.extend(row.mend.map(|fix| format!("  {:8} fix: {fix}", "")));
     }
+    lines.extend(report.capabilities().iter().map(capability));
     let purposes = match fit_for(report).as_slice() {
         [] => "no purpose".to_owned(),
         [only] => format!("{only} only"),

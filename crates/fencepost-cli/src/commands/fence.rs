@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::failure::{Failure, Result};
 use crate::output::{cell, print, print_json, print_table, say};
-use crate::store::{STORE, StoreFlag, say_created};
+use crate::store::{STORE, StoreFlag};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -151,9 +151,9 @@ async fn show(fence: &dyn Fence, json: bool) -> Result<()> {
 }
 
 async fn reset(fence: &dyn Fence, lock: Option<&str>, store: &StoreFlag) -> Result<()> {
-    let is_new = !store.exists().await?;
+    let found = store.find().await?;
     // A mistyped TARGET must not leave a new store behind.
-    if is_new && fence.marks().await?.is_empty() && lock.is_none() && fence.is_local() {
+    if found.is_none() && fence.marks().await?.is_empty() && lock.is_none() && fence.is_local() {
         return Err(
             Failure::usage("the fence has no mark to take the lock from")
                 .hint("check TARGET, or name the lock: `fencepost fence reset TARGET LOCK`"),
@@ -161,9 +161,6 @@ async fn reset(fence: &dyn Fence, lock: Option<&str>, store: &StoreFlag) -> Resu
     }
     let reset = async |store: &Store| -> Result<()> {
         let issuer = store.issuer().await?;
-        if is_new {
-            say_created(store);
-        }
         fence.reset(issuer, lock).await?;
         let what = match lock {
             Some(lock) => format!("what lock {lock:?} guards in this fence"),
@@ -174,5 +171,5 @@ async fn reset(fence: &dyn Fence, lock: Option<&str>, store: &StoreFlag) -> Resu
         ));
         Ok(())
     };
-    store.with(reset).await
+    store.with_found_or_new(found, reset).await
 }

@@ -28,6 +28,9 @@ struct Entry<'a> {
     host: Option<&'a str>,
     pid: Option<u32>,
     age_ms: Option<u128>,
+    held_ms: Option<u128>,
+    lease_left_ms: Option<u128>,
+    value: Option<&'a str>,
     delay_left_ms: Option<u128>,
     foreign: bool,
 }
@@ -39,7 +42,18 @@ pub(super) async fn execute(args: Args, store: &StoreFlag) -> Result<()> {
     if args.json {
         return print_json(&contenders.iter().map(entry).collect::<Vec<_>>());
     }
-    let header = ["LOCK", "STATE", "MODE", "TOKEN", "HOST", "PID", "AGE"];
+    let header = [
+        "LOCK",
+        "STATE",
+        "MODE",
+        "TOKEN",
+        "HOST",
+        "PID",
+        "AGE",
+        "HELD",
+        "LEASE LEFT",
+        "VALUE",
+    ];
     print_table(header, &contenders.iter().map(row).collect::<Vec<_>>())
 }
 
@@ -59,12 +73,15 @@ fn entry(contender: &Contender) -> Entry<'_> {
         host: contender.host(),
         pid: contender.pid(),
         age_ms: contender.age().map(|age| age.as_millis()),
+        held_ms: contender.held_for().map(|held| held.as_millis()),
+        lease_left_ms: contender.lease_left().map(|left| left.as_millis()),
+        value: contender.value(),
         delay_left_ms: contender.delay_left().map(|left| left.as_millis()),
         foreign: contender.is_foreign(),
     }
 }
 
-fn row(contender: &Contender) -> [String; 7] {
+fn row(contender: &Contender) -> [String; 10] {
     let note = match contender.delay_left() {
         Some(left) => format!(" ({} left)", show_roughly(left)),
         None if contender.is_foreign() => " (foreign)".to_owned(),
@@ -78,6 +95,9 @@ fn row(contender: &Contender) -> [String; 7] {
         cell(contender.host()),
         cell(contender.pid()),
         cell(contender.age().map(show_roughly)),
+        cell(contender.held_for().map(show_roughly)),
+        cell(contender.lease_left().map(show_roughly)),
+        cell(contender.value()),
     ]
 }
 

@@ -1,5 +1,6 @@
 //! One module per command.
 
+pub(crate) mod acquire;
 mod advance;
 mod check;
 mod completions;
@@ -7,7 +8,9 @@ mod doctor;
 mod drill;
 mod fence;
 mod gate;
+mod handle;
 mod job;
+mod leader;
 mod list;
 mod man;
 mod once;
@@ -26,9 +29,17 @@ pub(crate) enum Command {
     Write(write::Args),
     /// Run COMMAND once per period, however many hosts start it
     Once(once::Args),
-    /// Show or clear the record that `once` keeps
+    /// List, check and clear the jobs that `once` runs
     #[command(subcommand)]
     Job(job::Command),
+    /// Take LOCK and leave no process behind, for a later step to release
+    Acquire(acquire::Args),
+    /// Start the lease of a grant from `acquire` afresh
+    Renew(handle::Args),
+    /// Release a grant from `acquire`
+    Release(handle::Args),
+    /// Print the value of LOCK's exclusive holder, or exit 75 if there is none
+    Leader(leader::Args),
     /// Show holders and waiters
     List(list::Args),
     /// End the current grant of a lock
@@ -62,6 +73,10 @@ impl Command {
             Self::Job(command) => job::execute(command, store).await,
             Self::Gate(args) => gate::execute(args, store).await,
             Self::Doctor(args) => doctor::execute(args, store).await,
+            Self::Acquire(args) => acquire::execute(args, store).await,
+            Self::Renew(args) => handle::renew(args, store).await,
+            Self::Release(args) => handle::release(args, store).await,
+            Self::Leader(args) => leader::execute(args, store).await,
             Self::List(args) => list::execute(args, store).await,
             Self::Revoke(args) => revoke::execute(args, store).await,
             Self::Check(args) => check::execute(args, store).await,

@@ -11,7 +11,7 @@ use crate::hold::{self, Purpose, Settings, waiting};
 use crate::output::{printable, say, say_lines};
 use crate::signals::Signals;
 use crate::store::StoreFlag;
-use crate::supervise::{self, Supervisor};
+use crate::supervise::{self, Ended, Supervisor};
 
 const IDEMPOTENCY_KEY: &str = "FENCEPOST_IDEMPOTENCY_KEY";
 
@@ -183,7 +183,9 @@ impl Start<'_> {
         let attempt = match signals.interrupt(beginning).await? {
             Outcome::Due(attempt) => attempt,
             Outcome::Settled(settled) => {
-                say_not_due(name, &settled, &period);
+                if !(settings.quiet && matches!(settled, Settled::Done(_))) {
+                    say_not_due(name, &settled, &period);
+                }
                 return Ok(0);
             }
         };
@@ -203,7 +205,9 @@ impl Start<'_> {
             .variables
             .push((IDEMPOTENCY_KEY, Some(attempt.idempotency_key().into())));
         match supervise::run(supervisor, command, guard, signals).await {
-            Ok(code) => finish(attempt, code, signals).await,
+            Ok(Ended::Exited(code)) => finish(attempt, code, signals).await,
+            // The record stays "started", which means a crash.
+            Ok(Ended::OverLimit) => Err(hold::over_limit(settings)),
             Err(failure) if failure.is(ErrorKind::Io) => {
                 Err(cancel(attempt, failure, signals).await)
             }
@@ -218,10 +222,7 @@ async fn begin<P: fencepost::Purpose>(
     settings: &Settings,
 ) -> Result<Outcome<Attempt<P>>> {
     hold::check(store, settings).await?;
-    match waiting::announcing(job.begin(), store, settings).await {
-        Ok(outcome) => Ok(outcome),
-        Err(error) => Err(waiting::explain(error, store, settings).await),
-    }
+    waiting::explained(job.begin(), store, settings).await
 }
 
 /// Records that `failure` kept the command from starting.

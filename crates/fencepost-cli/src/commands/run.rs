@@ -1,6 +1,6 @@
 //! `fencepost run`
 
-use fencepost::{Guard, Lock, Sequencer, Store};
+use fencepost::{Guard, Lock, LockSet, Sequencer, Store};
 
 use crate::failure::Result;
 use crate::hold::{self, Purpose, Settings, waiting};
@@ -10,23 +10,28 @@ use crate::supervise::{self, Supervisor};
 
 #[derive(clap::Args)]
 #[command(after_help = hold::AFTER_HELP)]
-#[command(override_usage = "fencepost run [OPTIONS] LOCK -- COMMAND…\n       \
-                            fencepost run [OPTIONS] LOCK -c 'SHELL LINE'")]
+#[command(
+    override_usage = "fencepost run [OPTIONS] LOCK [--and LOCK…] -- COMMAND…\n       \
+                            fencepost run [OPTIONS] LOCK [--and LOCK…] -c 'SHELL LINE'"
+)]
 pub(crate) struct Args {
-    /// The name of the lock: 1 to 512 bytes, compared exactly
-    lock: String,
+    #[command(flatten)]
+    names: hold::Names,
     #[command(flatten)]
     flags: hold::Flags,
 }
 
 pub(super) async fn execute(args: Args, flag: &StoreFlag) -> Result<u8> {
-    let mut settings = args.flags.resolve(args.lock, Purpose::Correctness)?;
+    let mut settings = args.flags.resolve(args.names.lock, Purpose::Correctness)?;
+    settings.others = args.names.others;
     let supervisor = Supervisor::fork(&settings.command)?;
     let mut signals = Signals::catch()?;
     let opening = supervisor.while_alive(flag.open_for(&mut settings));
     let store = signals.interrupt(opening).await?;
     settings.variables.push(flag.variable(&store));
-    let lock = settings.describe(&store);
+    let locks = settings
+        .locks()
+        .map(|name| settings.describe_named(&store, name));
     let mut run = Run {
         flag,
         store: &store,
@@ -35,8 +40,14 @@ pub(super) async fn execute(args: Args, flag: &StoreFlag) -> Result<u8> {
         supervisor,
     };
     let outcome = match settings.purpose {
-        Purpose::Correctness => run.hold(lock, |guard| Some(guard.sequencer())).await,
-        Purpose::Efficiency => run.hold(lock.for_efficiency(), |_| None).await,
+        Purpose::Correctness => {
+            run.hold(locks.collect(), |guard| Some(guard.sequencer()))
+                .await
+        }
+        Purpose::Efficiency => {
+            run.hold(locks.map(Lock::for_efficiency).collect(), |_| None)
+                .await
+        }
     };
     // This also finishes the release of a guard or entry that was dropped on the way out.
     let flushed = run.signals.winding_up(store.flush()).await;
@@ -54,22 +65,34 @@ struct Run<'a> {
 impl Run<'_> {
     async fn hold<P: fencepost::Purpose>(
         &mut self,
-        lock: Lock<P>,
+        locks: LockSet<P>,
         sequencer: fn(&Guard<P>) -> Option<&Sequencer>,
     ) -> Result<u8> {
         let (flag, store, settings) = (self.flag, self.store, self.settings);
+        let acquiring = async {
+            match settings.wait {
+                Some(limit) => locks.acquire_within(limit).await,
+                None => locks.acquire().await,
+            }
+        };
         let get_ready = async {
             hold::check(store, settings).await?;
-            let acquired = waiting::acquire(lock, store, settings).await;
-            let guard = acquired.map_err(|failure| flag.name_if_default(store, failure))?;
-            let job = hold::prepare(store, settings, &guard, sequencer(&guard)).await?;
-            Ok((guard, job))
+            let acquired = waiting::explained(acquiring, store, settings).await;
+            let guards = acquired.map_err(|failure| flag.name_if_default(store, failure))?;
+            let as_named = settings.locks().filter_map(|name| guards.get(name));
+            let job =
+                hold::prepare(store, settings, &guards, as_named.filter_map(sequencer)).await?;
+            Ok((guards, job))
         };
         let get_ready = self.supervisor.while_alive(get_ready);
-        let (guard, job) = self.signals.interrupt(get_ready).await?;
-        match supervise::run(&mut self.supervisor, job, &guard, &mut self.signals).await {
-            Ok(code) => self.signals.winding_up(hold::release(guard, code)).await?,
-            Err(failure) => Err(hold::abandon(guard, settings, failure)),
+        let (guards, job) = self.signals.interrupt(get_ready).await?;
+        match supervise::run(&mut self.supervisor, job, &guards, &mut self.signals).await {
+            Ok(ended) => {
+                self.signals
+                    .winding_up(hold::release(guards, settings, ended))
+                    .await?
+            }
+            Err(failure) => Err(hold::abandon(guards, settings, failure)),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The flags of a command that holds a lock, and what they resolve to.
 
 use std::ffi::OsString;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use fencepost::fence::{self, Fence};
@@ -10,6 +11,8 @@ use crate::duration::{self, show};
 use crate::failure::{Failure, Result};
 
 const LONGEST_DEFAULT_KILL_AFTER: Duration = Duration::from_secs(10);
+const HOLD_LIMITS: RangeInclusive<Duration> =
+    Duration::from_millis(1)..=Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Purpose {
@@ -19,8 +22,9 @@ pub(crate) enum Purpose {
     Efficiency,
 }
 
+// The flags of every command that acquires a lock.
 #[derive(clap::Args)]
-pub(crate) struct Flags {
+pub(crate) struct LockFlags {
     /// The lease: how long the lock stays held after this process dies or falls silent
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration::parse, allow_hyphen_values = true)]
     ttl: Duration,
@@ -53,7 +57,7 @@ pub(crate) struct Flags {
     #[arg(long = "for", value_name = "PURPOSE", ignore_case = true)]
     purpose: Option<Purpose>,
 
-    /// Enter this fence before COMMAND starts: a path, or a Postgres or gate URL; may be repeated
+    /// Enter this fence once the lock is held: a path, or a Postgres or gate URL; may be repeated
     #[arg(long, value_name = "TARGET")]
     fence: Vec<OsString>,
 
@@ -61,7 +65,26 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, allow_hyphen_values = true)]
     lock_delay: Option<Duration>,
 
-    /// The time from TERM to KILL on loss, at most half the lease [default: a fifth, at most 10s]
+    /// What this holder tells others, such as its address; `list` and `leader` show it
+    #[arg(long, value_name = "TEXT")]
+    value: Option<String>,
+
+    /// Do not say whom a long wait is for, or that a job is already done
+    #[arg(short, long)]
+    quiet: bool,
+}
+
+// The flags of a command that holds a lock while COMMAND runs.
+#[derive(clap::Args)]
+pub(crate) struct Flags {
+    #[command(flatten)]
+    lock: LockFlags,
+
+    /// Stop COMMAND once the lock has been held for this long, release, and exit 124
+    #[arg(long, value_name = "DURATION", value_parser = parse_max_hold, allow_hyphen_values = true)]
+    max_hold: Option<Duration>,
+
+    /// The time from TERM to KILL, at most half the lease [default: a fifth, at most 10s]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, allow_hyphen_values = true)]
     kill_after: Option<Duration>,
 
@@ -82,22 +105,27 @@ pub(crate) struct Flags {
 /// Flags that have been checked against each other, with defaults filled in.
 pub(crate) struct Settings {
     pub(crate) lock: String,
+    /// The locks of `--and`.
+    pub(crate) others: Vec<String>,
     pub(crate) purpose: Purpose,
     pub(crate) ttl: Duration,
     /// `None` waits for ever.
     pub(crate) wait: Option<Duration>,
     pub(crate) busy_code: Option<u8>,
+    pub(crate) quiet: bool,
     pub(crate) fences: Vec<Box<dyn Fence>>,
     pub(crate) command: Vec<OsString>,
     /// Changes to COMMAND's environment, beside those that describe the grant. `None` unsets.
     pub(crate) variables: Vec<(&'static str, Option<OsString>)>,
     pub(super) lock_delay: Duration,
+    pub(super) max_hold: Option<Duration>,
+    value: String,
     shared: bool,
     permits: Option<u32>,
     kill_after: Option<Duration>,
 }
 
-impl Flags {
+impl LockFlags {
     /// The purpose is `usual_purpose` unless the flags name one, or a fence.
     pub(crate) fn resolve(self, lock: String, usual_purpose: Purpose) -> Result<Settings> {
         self.check()?;
@@ -108,50 +136,73 @@ impl Flags {
         };
         Ok(Settings {
             lock,
+            others: Vec::new(),
             purpose: self.purpose.unwrap_or(implied),
             ttl: self.ttl,
             wait: self.nonblock.then_some(Duration::ZERO).or(self.wait),
             busy_code: self.conflict_exit_code,
             fences: fences.collect::<Result<_, _>>()?,
-            command: self.shell_line.map_or(self.command, through_shell),
+            quiet: self.quiet,
+            command: Vec::new(),
             variables: Vec::new(),
             shared: self.shared,
             permits: self.permits,
             lock_delay: self.lock_delay.unwrap_or_default(),
-            kill_after: self.kill_after,
+            max_hold: None,
+            value: self.value.unwrap_or_default().trim().to_owned(),
+            kill_after: None,
         })
     }
 
     fn check(&self) -> Result<()> {
-        let is_fenced = !self.fence.is_empty();
-        let (cause, hint) = match self.kill_after {
-            _ if self.command.is_empty() && self.shell_line.is_none() => (
-                "there is no command to run".to_owned(),
-                "put it after `--`, or give a shell line with -c".to_owned(),
+        let (cause, hint) = match self.purpose {
+            _ if self.fence.is_empty() => return Ok(()),
+            Some(Purpose::Efficiency) => (
+                "--fence needs a token, and a lock for efficiency has none",
+                "leave out --for efficiency, or --fence",
             ),
-            _ if is_fenced && self.purpose == Some(Purpose::Efficiency) => (
-                "--fence needs a token, and a lock for efficiency has none".to_owned(),
-                "leave out --for efficiency, or --fence".to_owned(),
-            ),
-            _ if is_fenced && (self.shared || self.permits.is_some()) => (
-                "only exclusive grants enter a fence".to_owned(),
-                "leave out --shared and --permits, or --fence".to_owned(),
-            ),
-            Some(given) if given > self.ttl / 2 => (
-                format!(
-                    "--kill-after {} does not fit inside a lease of {}",
-                    show(given),
-                    show(self.ttl)
-                ),
-                format!(
-                    "it can be half the lease: shorten it, or give --ttl {}",
-                    show(given * 2)
-                ),
+            _ if self.shared || self.permits.is_some() => (
+                "only exclusive grants enter a fence",
+                "leave out --shared and --permits, or --fence",
             ),
             _ => return Ok(()),
         };
         Err(Failure::usage(cause).hint(hint))
     }
+}
+
+impl Flags {
+    /// As [`LockFlags::resolve`].
+    pub(crate) fn resolve(self, lock: String, usual_purpose: Purpose) -> Result<Settings> {
+        self.check()?;
+        Ok(Settings {
+            command: self.shell_line.map_or(self.command, through_shell),
+            max_hold: self.max_hold,
+            kill_after: self.kill_after,
+            ..self.lock.resolve(lock, usual_purpose)?
+        })
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.command.is_empty() && self.shell_line.is_none() {
+            return Err(Failure::usage("there is no command to run")
+                .hint("put it after `--`, or give a shell line with -c"));
+        }
+        let Some(given) = self.kill_after.filter(|&given| given > self.lock.ttl / 2) else {
+            return Ok(());
+        };
+        let (lease, needed, given) = (show(self.lock.ttl), show(given * 2), show(given));
+        let cause = format!("--kill-after {given} does not fit inside a lease of {lease}");
+        Err(Failure::usage(cause).hint(format_args!(
+            "it can be half the lease: shorten it, or give --ttl {needed}"
+        )))
+    }
+}
+
+fn parse_max_hold(text: &str) -> Result<Duration, &'static str> {
+    Some(duration::parse(text)?)
+        .filter(|limit| HOLD_LIMITS.contains(limit))
+        .ok_or("it can be from 1ms to 365d; for no limit, leave it out")
 }
 
 /// The user's own shell, as flock has it.
@@ -161,10 +212,23 @@ fn through_shell(line: OsString) -> Vec<OsString> {
 }
 
 impl Settings {
+    /// LOCK, and then the others.
+    pub(crate) fn locks(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(&self.lock)
+            .chain(&self.others)
+            .map(String::as_str)
+    }
+
     /// The lock as the flags describe it, but for its purpose.
     pub(crate) fn describe(&self, store: &Store) -> Lock {
+        self.describe_named(store, &self.lock)
+    }
+
+    /// `--max-hold` is left to the supervisor, which stops COMMAND before the grant ends.
+    pub(crate) fn describe_named(&self, store: &Store, name: &str) -> Lock {
         let lock = store
-            .lock(&self.lock)
+            .lock(name)
+            .value(&self.value)
             .ttl(self.ttl)
             .lock_delay(self.lock_delay);
         match self.permits {

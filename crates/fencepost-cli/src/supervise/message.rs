@@ -20,6 +20,8 @@ pub(super) struct Start {
     /// A time since boot.
     pub(super) held_until: Duration,
     pub(super) kill_after: Duration,
+    /// The time since boot at which COMMAND is stopped, though the lock is held.
+    pub(super) limit: Option<Duration>,
     /// Changes to the environment. `None` unsets.
     pub(super) variables: Vec<(String, Option<OsString>)>,
 }
@@ -43,6 +45,8 @@ pub(super) enum Report {
     Started,
     /// COMMAND ended before any stop began, with this raw wait status.
     Ended(i32),
+    /// The stop that follows is for the limit on holding.
+    OverLimit,
     /// TERM has gone out.
     Stopping,
     /// COMMAND and all its descendants are gone.
@@ -98,6 +102,7 @@ impl Report {
         match self {
             Self::Started => frame(b'B', 0),
             Self::Ended(status) => frame(b'E', status.into()),
+            Self::OverLimit => frame(b'M', 0),
             Self::Stopping => frame(b'T', 0),
             Self::Stopped => frame(b'K', 0),
             Self::Left => frame(b'L', 0),
@@ -108,6 +113,7 @@ impl Report {
         Some(match tag {
             b'B' => Self::Started,
             b'E' => Self::Ended(i64::from_ne_bytes(number).try_into().ok()?),
+            b'M' => Self::OverLimit,
             b'T' => Self::Stopping,
             b'K' => Self::Stopped,
             b'L' => Self::Left,

@@ -7,6 +7,7 @@
 //! ```
 
 mod handle;
+mod held;
 mod message;
 mod process;
 mod stop;
@@ -18,13 +19,14 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use fencepost::{ErrorKind, Guard, Purpose};
+use fencepost::ErrorKind;
 use rustix::process::Signal;
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 use tokio::time::sleep;
 
 pub(crate) use self::handle::Supervisor;
+pub(crate) use self::held::Held;
 use self::message::{Frame, Instruction, Report, Start};
 use self::terminal::SavedModes;
 use crate::failure::{Failure, Result, killed_by};
@@ -33,13 +35,24 @@ use crate::signals::Signals;
 use crate::sys::{self, Process};
 
 const STOPPING: &str = "the lock is lost or about to be: stopping the command";
-const STOPPED: &str = "the command was stopped; any part of its work may have been done";
+const OVER_LIMIT: &str = "--max-hold is reached: stopping the command";
+pub(crate) const STOPPED: &str = "the command was stopped; any part of its work may have been done";
 
 /// How to run the command.
 pub(crate) struct Job {
     /// Changes to this process's environment. `None` unsets.
     pub(crate) variables: Vec<(&'static str, Option<OsString>)>,
     pub(crate) kill_after: Duration,
+    /// When `--max-hold` is reached, as a time since boot.
+    pub(crate) limit: Option<Duration>,
+}
+
+/// How a command ended while the lock was held.
+pub(crate) enum Ended {
+    /// With this exit code, as a shell gives it.
+    Exited(u8),
+    /// It was stopped at `--max-hold`, and all its descendants are gone.
+    OverLimit,
 }
 
 /// Fails if a command's descendants could not be found here.
@@ -54,22 +67,21 @@ pub(crate) fn check_host() -> Result<()> {
 }
 
 /// Waits for a renewal if the grant came so late in a lease that TERM would soon be due.
-pub(crate) async fn until_time_to_run<P: Purpose>(guard: &Guard<P>, kill_after: Duration) {
+pub(crate) async fn until_time_to_run(guard: &impl Held, kill_after: Duration) {
     let give_up = sys::since_boot() + guard.ttl();
     while guard.remaining() <= kill_after + guard.ttl() / 8 && sys::since_boot() < give_up {
         sleep(tick(guard)).await;
     }
 }
 
-/// Returns the job's exit code, as a shell gives it.
-///
-/// Fails as lost if a stop began, and only once the job and all its descendants are gone.
-pub(crate) async fn run<P: Purpose>(
+/// Fails as lost if a stop began for any cause but the job's limit, and only once the job and all
+/// its descendants are gone.
+pub(crate) async fn run(
     supervisor: &mut Supervisor,
     job: Job,
-    guard: &Guard<P>,
+    guard: &impl Held,
     signals: &mut Signals,
-) -> Result<u8> {
+) -> Result<Ended> {
     tracing::debug!("starting the command");
     let modes = SavedModes::save();
     let mut session = Session::start(job, guard, supervisor)
@@ -79,11 +91,17 @@ pub(crate) async fn run<P: Purpose>(
     let was_killed =
         |status: &ExitStatus| status.signal().is_some_and(|n| n != Signal::PIPE.as_raw());
     if let Some(modes) = modes
-        && ended.as_ref().ok().is_none_or(was_killed)
+        && ended
+            .as_ref()
+            .ok()
+            .and_then(Option::as_ref)
+            .is_none_or(was_killed)
     {
         modes.restore();
     }
-    let status = ended?;
+    let Some(status) = ended? else {
+        return Ok(Ended::OverLimit);
+    };
     tracing::debug!(
         code = status.code(),
         signal = status.signal(),
@@ -93,24 +111,24 @@ pub(crate) async fn run<P: Purpose>(
         .signal()
         .map_or(status.code().unwrap_or(1) as u8, killed_by);
     signals.command_ended(code);
-    Ok(code)
+    Ok(Ended::Exited(code))
 }
 
 /// How often to check for a new deadline. With the longest `kill_after`, TERM is due 0.15 leases
 /// after a renewal goes out.
-fn tick<P: Purpose>(guard: &Guard<P>) -> Duration {
+fn tick(guard: &impl Held) -> Duration {
     (guard.ttl() / 32).min(Duration::from_secs(1))
 }
 
 /// The clock is read first, so a pause between the two can only make the deadline earlier.
-fn deadline<P: Purpose>(guard: &Guard<P>) -> Duration {
+fn deadline(guard: &impl Held) -> Duration {
     let now = sys::since_boot();
     now + guard.remaining()
 }
 
 /// `run`'s end of the connection to the supervisor, while COMMAND runs.
-struct Session<'a, P: Purpose> {
-    guard: &'a Guard<P>,
+struct Session<'a, H> {
+    guard: &'a H,
     kill_after: Duration,
     supervisor: &'a mut Supervisor,
     socket: UnixStream,
@@ -123,13 +141,14 @@ struct Session<'a, P: Purpose> {
     spared: Vec<Process>,
 }
 
-impl<'a, P: Purpose> Session<'a, P> {
-    fn start(job: Job, guard: &'a Guard<P>, supervisor: &'a mut Supervisor) -> io::Result<Self> {
+impl<'a, H: Held> Session<'a, H> {
+    fn start(job: Job, guard: &'a H, supervisor: &'a mut Supervisor) -> io::Result<Self> {
         let spared = supervisor.other_descendants();
         let named = |(name, value): (&str, _)| (name.to_owned(), value);
         let start = Start {
             held_until: deadline(guard),
             kill_after: job.kill_after,
+            limit: job.limit,
             variables: job.variables.into_iter().map(named).collect(),
         };
         Ok(Self {
@@ -144,8 +163,9 @@ impl<'a, P: Purpose> Session<'a, P> {
         })
     }
 
-    async fn follow(&mut self, signals: &mut Signals) -> Result<ExitStatus> {
-        let mut has_started = false;
+    /// `None` means that COMMAND was stopped at its limit.
+    async fn follow(&mut self, signals: &mut Signals) -> Result<Option<ExitStatus>> {
+        let (mut has_started, mut is_over_limit) = (false, false);
         loop {
             tokio::select! {
                 biased;
@@ -156,9 +176,11 @@ impl<'a, P: Purpose> Session<'a, P> {
                         self.send_status();
                     }
                     // The supervisor reports an end only if it came in time.
-                    (Some(Report::Left | Report::Stopped), Some(status)) => break Ok(status),
+                    (Some(Report::Left | Report::Stopped), Some(status)) => break Ok(Some(status)),
+                    (Some(Report::OverLimit), _) => is_over_limit = true,
                     (Some(Report::Stopping), Some(_)) => {}
-                    (Some(Report::Stopping), None) => say(STOPPING),
+                    (Some(Report::Stopping), None) => say(if is_over_limit { OVER_LIMIT } else { STOPPING }),
+                    (Some(Report::Stopped), None) if is_over_limit && self.guard.is_held() => break Ok(None),
                     (Some(Report::Stopped), None) => break Err(self.stopped().await),
                     (Some(Report::Left) | None, _) => break Err(self.take_over().await),
                 },

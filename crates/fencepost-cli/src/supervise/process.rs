@@ -26,6 +26,7 @@ struct Monitor {
     alarm: Alarm,
     kill_after: Duration,
     held_until: Duration,
+    limit: Option<Duration>,
     /// The process group of `run`.
     group: Option<i32>,
     command: Option<Pid>,
@@ -35,6 +36,7 @@ struct Monitor {
 enum Ending {
     Leave,
     Stop,
+    StopAtLimit,
 }
 
 /// Returns the exit code.
@@ -62,6 +64,7 @@ impl Monitor {
             alarm: Alarm::new()?,
             kill_after: Duration::ZERO,
             held_until: Duration::ZERO,
+            limit: None,
             group: sys::group_of(process::getpid()),
             command: None,
         })
@@ -74,6 +77,7 @@ impl Monitor {
         };
         self.socket.set_nonblocking(true)?;
         (self.held_until, self.kill_after) = (start.held_until, start.kill_after);
+        self.limit = start.limit;
         let mut command = Command::new(program);
         for (name, value) in start.variables {
             match value {
@@ -84,6 +88,10 @@ impl Monitor {
         let watched = self.watch(command.args(arguments));
         match watched {
             Ok(Ending::Leave) => self.report(Report::Left),
+            Ok(Ending::StopAtLimit) => {
+                self.report(Report::OverLimit);
+                self.stop();
+            }
             Ok(Ending::Stop) | Err(_) => self.stop(),
         }
         watched.map(drop)
@@ -92,8 +100,8 @@ impl Monitor {
     /// Goes on past COMMAND's end, until `run` answers: a KILL of the whole job may show here
     /// first as the end of COMMAND, and only then as the end of `run`.
     fn watch(&mut self, command: &mut Command) -> io::Result<Ending> {
-        if !self.start(command)? {
-            return Ok(Ending::Stop);
+        if let Some(ending) = self.start(command)? {
+            return Ok(ending);
         }
         loop {
             self.sleep()?;
@@ -119,8 +127,8 @@ impl Monitor {
     /// another group of the same session as a job-control shell, and would let Ctrl-Z stop a job
     /// that no shell can resume.
     ///
-    /// Returns whether there was still time to start it.
-    fn start(&mut self, command: &mut Command) -> io::Result<bool> {
+    /// Returns an ending if there was no time left to start it.
+    fn start(&mut self, command: &mut Command) -> io::Result<Option<Ending>> {
         let ignores_children = sys::is_ignored(Signal::CHILD);
         sys::set_ignored(Signal::CHILD, false);
         let (mut wait_for_go, mut go) = io::pipe()?;
@@ -140,15 +148,24 @@ impl Monitor {
         }
         process::setsid()?;
         // Checked after `setsid`, when a STOP of the job can no longer delay the start.
-        if sys::since_boot() >= self.terminate_at() {
-            return Ok(false);
+        if let Some(ending) = self.due() {
+            return Ok(Some(ending));
         }
         self.report(Report::Started);
-        go.write_all(&[0]).map(|()| true)
+        go.write_all(&[0]).map(|()| None)
     }
 
     fn terminate_at(&self) -> Duration {
         self.held_until.saturating_sub(self.kill_after)
+    }
+
+    /// The stop whose time has come, if any.
+    fn due(&self) -> Option<Ending> {
+        let now = sys::since_boot();
+        if now >= self.terminate_at() {
+            return Some(Ending::Stop);
+        }
+        (now >= self.limit?).then_some(Ending::StopAtLimit)
     }
 
     /// When KILL is due, if TERM goes out now.
@@ -157,7 +174,8 @@ impl Monitor {
     }
 
     fn sleep(&mut self) -> io::Result<()> {
-        self.alarm.set(self.terminate_at())?;
+        let limit = self.limit.unwrap_or(Duration::MAX);
+        self.alarm.set(self.terminate_at().min(limit))?;
         let mut sources = [
             PollFd::new(&self.socket, PollFlags::IN),
             PollFd::new(&self.child_endings, PollFlags::IN),
@@ -194,7 +212,7 @@ impl Monitor {
                 Instruction::Leave => return Some(Ending::Leave),
             }
         }
-        (sys::since_boot() >= self.terminate_at()).then_some(Ending::Stop)
+        self.due()
     }
 
     /// The end of the stream means that `run` was killed, so COMMAND must stop.

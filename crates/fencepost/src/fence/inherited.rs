@@ -60,18 +60,22 @@ impl Inherited {
     /// The changes to a child's environment that pass on `own`, and what this process inherited.
     /// A value of `None` unsets its variable.
     ///
-    /// `own` is `None` under a lock for efficiency. `fences` are those that it has entered, and may
-    /// add variables of their own, such as `PGOPTIONS`.
-    pub fn child_variables(
-        own: Option<&Sequencer>,
+    /// `own` is empty under a lock for efficiency. Of several grants, the first is the child's
+    /// `FENCEPOST_SEQUENCER`. `fences` are those that have been entered, and may add variables of
+    /// their own, such as `PGOPTIONS`.
+    pub fn child_variables<'a>(
+        own: impl IntoIterator<Item = &'a Sequencer>,
         fences: &[Box<dyn Fence>],
     ) -> Vec<(&'static str, Option<OsString>)> {
-        // An inherited grant of the same lock is over, or `own` would not have been granted.
+        let grants = Vec::from_iter(own);
+        // An inherited grant of the same lock is over, or the new one would not have been granted.
         let is_over = |old: &Sequencer| {
-            own.is_some_and(|own| (old.lock(), old.issuer()) == (own.lock(), own.issuer()))
+            let mut grants = grants.iter();
+            grants.any(|own| (old.lock(), old.issuer()) == (own.lock(), own.issuer()))
         };
         let outer = read_all().into_iter().flatten().filter(|old| !is_over(old));
-        let all = Vec::from_iter(outer.chain(own.cloned()));
+        let all = Vec::from_iter(outer.chain(grants.iter().copied().cloned()));
+        let own = grants.first();
         let mut variables = vec![
             (TOKEN, own.map(|own| own.token().to_string().into())),
             (SEQUENCER, own.map(|own| own.to_string().into())),
@@ -110,5 +114,6 @@ fn no_sequencer() -> Error {
         "there is no sequencer: {SEQUENCER} is not set"
     ))
     .hint("run this under `fencepost run`, or `fencepost once --fence TARGET`")
+    .hint("after `fencepost acquire`, export the variables that it printed")
     .hint("a lock for efficiency has no sequencer")
 }
