@@ -1,11 +1,16 @@
 //! Each lock's record: a small text that anyone reads, and that only the holder writes.
 
+use std::time::Duration;
+
+use super::acquire::busy;
 use super::lease::revoked;
-use crate::backend::{Reply, Request, with_retries};
+use crate::backend::{EntryKey, Reply, Request, Scope, with_retries};
 use crate::id::Id;
 use crate::name::Name;
 use crate::store::unconfirmed;
-use crate::{Error, ErrorKind, Guard, Lock, Mode, Purpose, Result, Store};
+use crate::{
+    Contender, ContenderState, Error, ErrorKind, Guard, Lock, Mode, Purpose, Result, Store,
+};
 
 impl Store {
     pub(crate) async fn read_record(
@@ -47,6 +52,25 @@ impl Store {
         Ok(())
     }
 
+    /// Whether the entry of a grant is still there. It needs no tokens.
+    pub(crate) async fn has_entry(&self, name: &Name, id: Id) -> Result<bool> {
+        let (dispatcher, name) = (&self.shared().dispatcher, name.clone());
+        let key = EntryKey { name, id };
+        match (dispatcher.send(Request::ReadPosition { key, quorum: true })).await? {
+            Reply::Queued(_) => Ok(true),
+            Reply::Absent => Ok(false),
+            other => Err(dispatcher.unexpected(&other)),
+        }
+    }
+
+    /// Whether the lock has a holder with this host and process id.
+    pub(crate) async fn is_held_by(&self, name: &Name, owner: (&str, u32)) -> Result<bool> {
+        let is_meant = |one: &Contender| {
+            one.state() == ContenderState::Holding && one.host().zip(one.pid()) == Some(owner)
+        };
+        Ok((self.contenders(Scope::Lock(name)).await?.iter()).any(is_meant))
+    }
+
     /// The host and process that this store's entries name.
     pub(crate) fn owner(&self) -> (&str, u32) {
         let owner = &self.shared().owner;
@@ -63,9 +87,18 @@ impl<P: Purpose> Lock<P> {
         }
         Ok((&self.store, self.checked_name()?))
     }
+
+    /// The error for a wait of `limit` in all, of which this lock may have had only a part.
+    pub(crate) fn busy_after(&self, limit: Option<Duration>) -> Error {
+        (self.name.as_ref()).map_or_else(Error::clone, |name| busy(name, limit))
+    }
 }
 
 impl<P: Purpose> Guard<P> {
+    pub(crate) fn grant_id(&self) -> Id {
+        self.entry.key.id
+    }
+
     /// The store writes it only if this grant is still there, and the record is still `previous`.
     pub(crate) async fn write_record(
         &self,

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::record::Entry;
+use tokio::time::Instant;
+
+use super::record::{Entry, Status};
 use super::stored::StoredJob;
 use super::{JobState, Period};
-use crate::error::printable;
 use crate::{Correctness, Guard, Purpose, Result};
 
 /// One run of a job, which holds its lock. Dropping it without recording an ending counts as a
@@ -27,26 +28,38 @@ pub struct Attempt<P: Purpose = Correctness> {
     job: StoredJob,
     period: Period,
     keep: Option<Duration>,
+    /// What it records as it starts.
+    start: Entry,
+    began: Instant,
+    exit_code: Option<i32>,
     /// The record of the attempt before this one, if that crashed.
     crash: Option<Entry>,
     guard: Guard<P>,
 }
 
 impl<P: Purpose> Attempt<P> {
-    pub(super) fn new(
-        job: StoredJob,
-        period: Period,
+    /// Records the start of the attempt that follows `status`.
+    pub(super) async fn begin(
+        mut job: StoredJob,
+        Status { period, last, .. }: Status,
         keep: Option<Duration>,
-        crash: Option<Entry>,
         guard: Guard<P>,
-    ) -> Self {
-        Self {
+    ) -> Result<Self> {
+        let began = Instant::now();
+        let start = Entry::start(job.store.owner(), guard.grant_id(), last.as_ref()).kept_for(keep);
+        job.record.note(&period, start.clone());
+        job.write(&guard, &period, start.clone()).await?;
+        Ok(Self {
             job,
             period,
             keep,
-            crash,
+            start,
+            began,
+            exit_code: None,
+            // We hold the lock, so an attempt that is still "started" has crashed.
+            crash: last.filter(|last| last.state == JobState::Started),
             guard,
-        }
+        })
     }
 
     /// The job's lock.
@@ -71,6 +84,17 @@ impl<P: Purpose> Attempt<P> {
         self.crash.is_some()
     }
 
+    /// Its place among the attempts at this period, from 1.
+    pub fn number(&self) -> u32 {
+        self.start.number()
+    }
+
+    /// Sets the exit code that its ending records, for [`JobRecord`](super::JobRecord).
+    pub fn with_exit_code(mut self, code: i32) -> Self {
+        self.exit_code = Some(code);
+        self
+    }
+
     /// Records the period as done, and releases the lock.
     ///
     /// After [`Lost`](crate::ErrorKind::Lost) nothing was recorded, and after
@@ -93,6 +117,18 @@ impl<P: Purpose> Attempt<P> {
         self.finish(JobState::Failed).await
     }
 
+    /// Records that the work was stopped midway, and releases the lock.
+    ///
+    /// It counts as a crash, as dropping the attempt does, but the history gets its duration and
+    /// exit code.
+    ///
+    /// # Cancel safety
+    ///
+    /// It is a crash whether or not it was recorded.
+    pub async fn crash(self) -> Result<()> {
+        self.finish(JobState::Started).await
+    }
+
     /// Records that the work never started, and releases the lock.
     ///
     /// This is [`fail`](Attempt::fail), except that an earlier crash stays on record, so that
@@ -102,10 +138,9 @@ impl<P: Purpose> Attempt<P> {
     ///
     /// As for [`succeed`](Attempt::succeed).
     pub async fn cancel(mut self) -> Result<()> {
-        match self.crash.take() {
-            Some(crash) => self.record_ending(crash).await,
-            None => self.fail().await,
-        }
+        let failure = self.note_ending(JobState::Failed);
+        let entry = self.crash.take().map_or(failure, Entry::after_cancel);
+        self.job.close(self.guard, &self.period, entry).await
     }
 
     /// Records how work that ran to its end went.
@@ -120,32 +155,14 @@ impl<P: Purpose> Attempt<P> {
         })
     }
 
-    pub(super) async fn record_start(&mut self) -> Result<()> {
-        let entry = self.entry(JobState::Started);
-        self.job.write(&self.guard, &self.period, entry).await
+    async fn finish(mut self, state: JobState) -> Result<()> {
+        let entry = self.note_ending(state);
+        self.job.close(self.guard, &self.period, entry).await
     }
 
-    pub(super) async fn finish(self, state: JobState) -> Result<()> {
-        let entry = self.entry(state);
-        self.record_ending(entry).await
-    }
-
-    async fn record_ending(mut self, entry: Entry) -> Result<()> {
-        self.job.write(&self.guard, &self.period, entry).await?;
-        // The ending stands, even if the clean-up or the release fails.
-        if let Err(error) = self.job.sweep_if_due(&self.guard).await {
-            tracing::warn!(
-                name: "sweep_failed", target: "fencepost",
-                lock = printable(self.job.name.as_str()), cause = error.one_line(),
-                "expired keys were not deleted"
-            );
-        }
-        drop(self.guard.release().await);
-        Ok(())
-    }
-
-    fn entry(&self, state: JobState) -> Entry {
-        let keep = self.keep.filter(|_| self.period.as_key().is_some());
-        Entry::now(state, self.job.store.owner(), keep)
+    fn note_ending(&mut self, state: JobState) -> Entry {
+        let ending = (self.start.clone()).ended(state, self.began.elapsed(), self.exit_code);
+        self.job.record.note_ending(&self.period, ending.clone());
+        ending.kept_for(self.keep)
     }
 }

@@ -1,77 +1,14 @@
-//! Shows and clears a job's record.
+//! Shows and clears jobs' records.
 
-use std::time::SystemTime;
+use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::Period;
 use super::stored::StoredJob;
+use super::{JobRecord, JobSummary, Period};
 use crate::name::Name;
-use crate::{Result, Store};
+use crate::{Error, ErrorKind, Result, Store};
 
-/// How the latest attempt at a period ended.
-///
-/// ```
-/// # async fn example(store: fencepost::Store) -> fencepost::Result<()> {
-/// let latest = store.job("backup").await?;
-/// let has_failed = latest.is_some_and(|record| record.state() == fencepost::once::JobState::Failed);
-/// # Ok(()) }
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum JobState {
-    /// It is running, or it crashed.
-    Started,
-    /// It succeeded.
-    Done,
-    /// It failed, and may be run again.
-    Failed,
-    /// It crashed, and [`OnCrash::Skip`](super::OnCrash::Skip) gave it up.
-    Skipped,
-}
-
-/// The latest attempt at a job, from [`Store::job`](crate::Store::job).
-///
-/// ```
-/// # async fn example(store: fencepost::Store) -> fencepost::Result<()> {
-/// if let Some(record) = store.job("backup").await? {
-///     println!("{}: {:?} on {}", record.period(), record.state(), record.host());
-/// }
-/// # Ok(()) }
-/// ```
-#[derive(Clone, Debug)]
-pub struct JobRecord {
-    pub(super) period: Period,
-    pub(super) state: JobState,
-    pub(super) host: String,
-    pub(super) pid: u32,
-    pub(super) updated: SystemTime,
-}
-
-impl JobRecord {
-    /// What it was an attempt at.
-    pub fn period(&self) -> &Period {
-        &self.period
-    }
-
-    /// How it ended.
-    pub fn state(&self) -> JobState {
-        self.state
-    }
-
-    /// The host that recorded this.
-    pub fn host(&self) -> &str {
-        &self.host
-    }
-
-    /// The process id on that host.
-    pub fn pid(&self) -> u32 {
-        self.pid
-    }
-
-    /// When it was recorded, by that host's clock.
-    pub fn updated(&self) -> SystemTime {
-        self.updated
-    }
-}
+/// How many jobs of a listing are asked at once whether they are running.
+const CHECKS_AT_ONCE: usize = 64;
 
 impl Store {
     /// The latest attempt at a job, if there has been one.
@@ -80,12 +17,103 @@ impl Store {
     ///
     /// It changes nothing.
     pub async fn job(&self, name: &str) -> Result<Option<JobRecord>> {
-        let job = StoredJob::read(self, &Name::new(name)?).await?;
-        Ok(job.record.latest())
+        let (job, is_running) = self.observe_job(name).await?;
+        Ok(job.record.latest(is_running))
+    }
+
+    /// The latest attempt at one [key](Period::key) of a job, if the job remembers that key.
+    ///
+    /// # Cancel safety
+    ///
+    /// It changes nothing.
+    pub async fn job_key(&self, name: &str, key: &str) -> Result<Option<JobRecord>> {
+        let key = Period::key(key)?;
+        let (job, is_running) = self.observe_job(name).await?;
+        let is_latest = (job.record.latest_attempt()).is_some_and(|(latest, _)| latest == key);
+        let last = job.status(key.clone()).await?.last;
+        Ok(last.and_then(|attempt| attempt.show(key, is_running && is_latest)))
+    }
+
+    /// A job's latest 24 attempts, newest first. There are fewer if they do not fit in its record
+    /// of 16 KiB, as with keys of hundreds of bytes.
+    ///
+    /// ```
+    /// # async fn example(store: fencepost::Store) -> fencepost::Result<()> {
+    /// for attempt in store.job_history("backup").await? {
+    ///     println!("{} took {:?}", attempt.host(), attempt.duration());
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// It changes nothing.
+    pub async fn job_history(&self, name: &str) -> Result<Vec<JobRecord>> {
+        let (job, is_running) = self.observe_job(name).await?;
+        Ok(job.record.history(is_running))
+    }
+
+    /// All jobs whose names start with `prefix`, by name. A record that cannot be read is
+    /// [reported in its place](JobSummary::latest), and hides no other.
+    ///
+    /// # Cancel safety
+    ///
+    /// It changes nothing.
+    pub async fn jobs(&self, prefix: &str) -> Result<Vec<JobSummary>> {
+        let mut jobs: Vec<JobSummary> = stream::iter(self.records(prefix).await?)
+            .map(|(name, text)| self.summarize(name, text))
+            .buffer_unordered(CHECKS_AT_ONCE)
+            .try_filter_map(|job| std::future::ready(Ok::<_, Error>(job)))
+            .try_collect()
+            .await?;
+        jobs.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        Ok(jobs)
+    }
+
+    /// `None` if the job has been cleared meanwhile.
+    async fn summarize(&self, name: Name, text: String) -> Result<Option<JobSummary>> {
+        let read = async {
+            let mut job = StoredJob::parse(self, &name, Some(text))?;
+            let is_running = job.is_running().await?;
+            Ok::<_, Error>((job.record.latest(is_running), job.record.last_success()))
+        };
+        let (latest, last_success) = match read.await {
+            Ok((None, _)) => return Ok(None),
+            Ok((Some(latest), last_success)) => (Ok(latest), last_success),
+            Err(error) if error.kind() == ErrorKind::Unfit => (Err(error), None),
+            Err(error) => return Err(error),
+        };
+        Ok(Some(JobSummary {
+            name,
+            latest,
+            last_success,
+        }))
+    }
+
+    /// A job's record, and whether its latest attempt is running.
+    pub(super) async fn observe_job(&self, name: &str) -> Result<(StoredJob, bool)> {
+        let mut job = StoredJob::read(self, &Name::new(name)?).await?;
+        let is_running = job.is_running().await?;
+        Ok((job, is_running))
+    }
+
+    /// Forgets one key of a job, so that it runs again, and says whether the job remembered it.
+    /// The history stays. Fails with [`ErrorKind::Busy`] while the job is running.
+    ///
+    /// # Cancel safety
+    ///
+    /// It may or may not have happened, and can be repeated.
+    pub async fn clear_job_key(&self, name: &str, key: &str) -> Result<bool> {
+        let key = Period::key(key)?;
+        let guard = self.lock(name).for_efficiency().try_acquire().await?;
+        let mut job = StoredJob::read(self, &Name::new(name)?).await?;
+        let existed = job.forget_key(&guard, key).await?;
+        drop(guard.release().await);
+        Ok(existed)
     }
 
     /// Deletes a job's record and all its keys, so that any period or key runs again, and says
-    /// whether there was a record. Fails with [`ErrorKind::Busy`](crate::ErrorKind::Busy) while
+    /// whether there was a record. Fails with [`ErrorKind::Busy`] while
     /// the job is running.
     ///
     /// # Cancel safety

@@ -4,72 +4,16 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::record::Status;
+use super::record::{Entry, Status};
 use super::stored::{StoredJob, while_leased};
-use super::{Attempt, JobState, Period};
+use super::{Attempt, JobState, OnCrash, Outcome, Period, Settled};
 use crate::backend::WaitLimit;
+use crate::name::Name;
 use crate::{Correctness, Error, ErrorKind, Guard, Lock, Purpose, Result};
 
-/// What to do on finding an attempt that crashed, or lost its lock, in mid-job.
-///
-/// ```
-/// # async fn example(job: fencepost::once::Once) -> fencepost::Result<()> {
-/// let at_most_once = job.on_crash(fencepost::once::OnCrash::Skip);
-/// # Ok(()) }
-/// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum OnCrash {
-    /// Run it again. Its effects may happen twice.
-    #[default]
-    Retry,
-    /// Give the period up. Its effects may never happen.
-    Skip,
-}
-
-/// Either the job was due, or there was nothing to do.
-///
-/// ```
-/// # async fn example(job: fencepost::once::Once) -> fencepost::Result<()> {
-/// use fencepost::once::Outcome;
-///
-/// match job.run(async |_| fencepost::Result::<_>::Ok(42)).await? {
-///     Outcome::Due(count) => println!("sent {count} reports"),
-///     Outcome::Settled(why) => println!("nothing to do: {why:?}"),
-/// }
-/// # Ok(()) }
-/// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome<T> {
-    /// The period was due.
-    Due(T),
-    /// It was not.
-    Settled(Settled),
-}
-
-/// Why a job is not due, with the period that its record names.
-///
-/// ```
-/// # async fn example(job: fencepost::once::Once) -> fencepost::Result<()> {
-/// use fencepost::once::{Outcome, Settled};
-///
-/// match job.begin().await? {
-///     Outcome::Due(attempt) => attempt.succeed().await?,
-///     Outcome::Settled(Settled::Skipped(period)) => eprintln!("{period} was given up"),
-///     Outcome::Settled(_) => {}
-/// }
-/// # Ok(()) }
-/// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Settled {
-    /// An attempt at this period, or at a later one, succeeded.
-    Done(Period),
-    /// An attempt crashed, and [`OnCrash::Skip`] gave the period up.
-    Skipped(Period),
-    /// The job has moved on to a later period than the caller's, and that period is not done.
-    Superseded(Period),
-}
+/// A start that finds the lock free and gets it within this time has not waited. It runs even if
+/// its period ended meanwhile, or a job of short periods would fail at random.
+const PROMPT_START: Duration = Duration::from_secs(1);
 
 /// A job and one of its periods. Made by [`Lock::once`].
 ///
@@ -87,10 +31,15 @@ pub struct Once<P: Purpose = Correctness> {
     on_crash: OnCrash,
     wait: Option<Duration>,
     keep: Option<Duration>,
+    attempts: Option<u32>,
+    force: bool,
+    waiting_since: Option<Instant>,
 }
 
 impl<P: Purpose> Lock<P> {
     /// Makes this lock a job, of the same name, that runs once for `period`.
+    ///
+    /// An attempt that reaches the lock's [`max_hold`](Lock::max_hold) counts as a crash.
     pub fn once(self, period: Period) -> Once<P> {
         Once {
             lock: self,
@@ -98,6 +47,9 @@ impl<P: Purpose> Lock<P> {
             on_crash: OnCrash::default(),
             wait: None,
             keep: None,
+            attempts: None,
+            force: false,
+            waiting_since: None,
         }
     }
 }
@@ -110,8 +62,8 @@ impl<P: Purpose> Once<P> {
     }
 
     /// Waits at most this long for an attempt that is running, and then fails with
-    /// [`ErrorKind::Busy`]. By default there is no limit. A store that does not answer is tried
-    /// for just as long.
+    /// [`ErrorKind::Busy`]. By default only the period's end limits the wait. A store that does
+    /// not answer is tried for just as long.
     pub fn wait_at_most(mut self, limit: Duration) -> Self {
         self.wait = Some(limit);
         self
@@ -123,6 +75,29 @@ impl<P: Purpose> Once<P> {
     /// It has no effect on a period of time.
     pub fn keep(mut self, duration: Duration) -> Self {
         self.keep = Some(duration);
+        self
+    }
+
+    /// Runs nothing once this many attempts at the period have failed or crashed, on any hosts,
+    /// and gives [`Settled::Exhausted`]. By default there is no limit.
+    pub fn attempts(mut self, most: u32) -> Self {
+        self.attempts = Some(most);
+        self
+    }
+
+    /// Runs the period even if it is done, skipped or out of attempts, unless the job has moved on
+    /// to a later one.
+    ///
+    /// A period that was done stays done if this attempt fails, so no other start repeats it.
+    pub fn force(mut self) -> Self {
+        self.force = true;
+        self
+    }
+
+    /// Counts the time that the caller took to open the store as waiting.
+    #[doc(hidden)]
+    pub fn waiting_since(mut self, moment: std::time::Instant) -> Self {
+        self.waiting_since = Some(moment.into());
         self
     }
 
@@ -165,55 +140,117 @@ impl<P: Purpose> Once<P> {
     /// this waits, and takes over if that one fails. A start that is
     /// [a few seconds early](super::Schedule::current) first waits for its period.
     ///
+    /// If the period ends during the wait, this fails with [`ErrorKind::Busy`]. A period from
+    /// [`period_at`](super::Schedule::period_at) that was over before this call is waited for and
+    /// run, so that one that was missed can be made up.
+    ///
     /// # Cancel safety
     ///
     /// If the future is dropped the lock is not held, but the start may have been recorded, which
     /// counts as a crash.
     pub async fn begin(&self) -> Result<Outcome<Attempt<P>>> {
-        if self.keep == Some(Duration::ZERO) {
-            return Err(Error::invalid("a key cannot be kept for no time")
-                .hint("give a longer time, or none to keep it until the job is cleared"));
-        }
-        let (began, limit) = (Instant::now(), WaitLimit::starting_now(self.wait));
-        let (_, status, early_by) = limit.retry_until_limit(|| self.read()).await?;
-        if let Some(settled) = settled(&status) {
+        self.check_settings()?;
+        let since = self.waiting_since.unwrap_or_else(Instant::now);
+        let (limit, is_present) = (WaitLimit::starting_now(self.wait), self.period.is_present());
+        let (job, status, early_by) = limit.retry_until_limit(|| self.read()).await?;
+        if let Some(settled) = self.settled(&status) {
             return Ok(Outcome::Settled(settled));
         }
-        // In whole seconds, so that messages usually give the limit as the caller wrote it.
-        let spent = Duration::from_secs(began.elapsed().as_secs());
-        let wait = self.wait.map(|wait| wait.saturating_sub(spent));
+        let (name, period, wait) = (job.name, status.period, limit.left());
         wait_for_period(early_by).await;
-        match self.lock.acquire_waiting(wait).await {
-            Ok(guard) => self.begin_holding(guard).await,
-            // The holder may only be finding out that the period is done.
-            Err(busy) if busy.kind() == ErrorKind::Busy => {
-                let (_, status, _) = self.read().await?;
-                settled(&status).map(Outcome::Settled).ok_or(busy)
-            }
-            Err(error) => Err(error),
-        }
-    }
 
-    async fn begin_holding(&self, guard: Guard<P>) -> Result<Outcome<Attempt<P>>> {
-        let (job, status, early_by) = while_leased(&guard)
-            .retry_until_limit(|| self.read())
-            .await?;
-        if let Some(settled) = settled(&status) {
+        let time_left = |period: &Period| period.time_left().filter(|_| is_present);
+        let is_over = |period: &Period| {
+            time_left(period) == Some(Duration::ZERO) && since.elapsed() > PROMPT_START
+        };
+        let until_end = time_left(&period).filter(|&left| wait.is_none_or(|wait| left < wait));
+        let guard = match self.lock.acquire_waiting(until_end.or(wait)).await {
+            Ok(guard) => guard,
+            Err(error) if error.kind() != ErrorKind::Busy => return Err(error),
+            Err(_) if until_end.is_some() => return Err(ended(&name, &period)),
+            // The holder may only be finding out that the period is done.
+            Err(_) => {
+                let settled = self.settled(&self.read().await?.1).map(Outcome::Settled);
+                return settled.ok_or_else(|| self.lock.busy_after(self.wait));
+            }
+        };
+        // A pause or an outage can outlast the limit on the wait.
+        let read = while_leased(&guard).retry_until_limit(|| self.read()).await;
+        let period = match &read {
+            Ok((_, status, _)) if !status.is_later => &status.period,
+            _ => &period,
+        };
+        if is_over(period) {
+            drop(guard.release().await);
+            return Err(ended(&name, period));
+        }
+        let (job, status, early_by) = read?;
+        if let Some(settled) = self.settled(&status) {
             drop(guard.release().await);
             return Ok(Outcome::Settled(settled));
         }
         // Another host may have set the job's zone meanwhile.
         wait_for_period(early_by).await;
-        // We hold the lock, so an attempt that is still "started" has crashed.
-        let crash = status.last.filter(|last| last.state == JobState::Started);
-        let mut attempt = Attempt::new(job, status.period, self.keep, crash, guard);
-        if attempt.follows_crash() && self.on_crash == OnCrash::Skip {
-            let skipped = Settled::Skipped(attempt.period().clone());
-            attempt.finish(JobState::Skipped).await?;
-            return Ok(Outcome::Settled(skipped));
+        self.begin_holding(job, status, guard).await
+    }
+
+    fn check_settings(&self) -> Result<()> {
+        if self.keep == Some(Duration::ZERO) {
+            return Err(Error::invalid("a key cannot be kept for no time")
+                .hint("give a longer time, or none to keep it until the job is cleared"));
         }
-        attempt.record_start().await?;
-        Ok(Outcome::Due(attempt))
+        if self.attempts == Some(0) {
+            return Err(Error::invalid("a job with 0 attempts would never run")
+                .hint("give 1 or more, or no number for no limit"));
+        }
+        Ok(())
+    }
+
+    /// Starts an attempt, unless a crash settles the period.
+    async fn begin_holding(
+        &self,
+        mut job: StoredJob,
+        status: Status,
+        guard: Guard<P>,
+    ) -> Result<Outcome<Attempt<P>>> {
+        let keep = self.keep.filter(|_| status.period.as_key().is_some());
+        // We hold the lock, so an attempt that is still "started" has crashed.
+        let crash = (status.last.as_ref()).filter(|last| last.state == JobState::Started);
+        let (entry, settled) = match crash.filter(|_| !self.force) {
+            Some(crash) if self.is_last_allowed(crash) => (
+                crash.clone().acknowledge(),
+                Settled::Exhausted(status.period.clone()),
+            ),
+            Some(crash) if self.on_crash == OnCrash::Skip => {
+                let skipped = crash.skipped(job.store.owner());
+                job.record.note(&status.period, skipped.clone());
+                (skipped, Settled::Skipped(status.period.clone()))
+            }
+            _ => {
+                return Ok(Outcome::Due(
+                    Attempt::begin(job, status, keep, guard).await?,
+                ));
+            }
+        };
+        job.close(guard, &status.period, entry.kept_for(keep))
+            .await?;
+        Ok(Outcome::Settled(settled))
+    }
+
+    /// Why the period is not due, if the record alone says so.
+    fn settled(&self, status: &Status) -> Option<Settled> {
+        let (period, last) = (status.period.clone(), status.last.as_ref()?);
+        match last.period_state() {
+            JobState::Done if !self.force => Some(Settled::Done(period)),
+            _ if status.is_later => Some(Settled::Superseded(period)),
+            _ if self.force || last.is_pending() => None,
+            JobState::Skipped => Some(Settled::Skipped(period)),
+            _ => (self.is_last_allowed(last)).then_some(Settled::Exhausted(period)),
+        }
+    }
+
+    fn is_last_allowed(&self, attempt: &Entry) -> bool {
+        self.attempts.is_some_and(|most| attempt.attempts() >= most)
     }
 
     /// The job's record, what it says about this start, and how early the start is.
@@ -233,12 +270,7 @@ async fn wait_for_period(early_by: Duration) {
     }
 }
 
-fn settled(status: &Status) -> Option<Settled> {
-    let period = status.period.clone();
-    match status.last.as_ref()?.state {
-        JobState::Done => Some(Settled::Done(period)),
-        _ if status.is_later => Some(Settled::Superseded(period)),
-        JobState::Skipped => Some(Settled::Skipped(period)),
-        JobState::Started | JobState::Failed => None,
-    }
+fn ended(job: &Name, period: &Period) -> Error {
+    let cause = format!("job {job} was not run: its period ended while it waited");
+    Error::new(ErrorKind::Busy, cause).hint(format_args!("that period was {period}"))
 }

@@ -24,9 +24,12 @@
 //! ```
 
 mod attempt;
+mod check;
 mod cron;
 mod inspect;
 mod job;
+mod listing;
+mod outcome;
 mod period;
 mod record;
 mod schedule;
@@ -35,7 +38,9 @@ mod sweep;
 mod zone;
 
 pub use attempt::Attempt;
-pub use inspect::{JobRecord, JobState};
-pub use job::{OnCrash, Once, Outcome, Settled};
+pub use check::{JobCheck, JobHealth};
+pub use job::Once;
+pub use listing::{JobRecord, JobState, JobSummary};
+pub use outcome::{OnCrash, Outcome, Settled};
 pub use period::Period;
 pub use schedule::Schedule;

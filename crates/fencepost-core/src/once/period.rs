@@ -55,6 +55,13 @@ pub(super) struct Span {
 }
 
 impl Span {
+    pub(super) fn from_millis(start: i64, end: i64) -> Option<Self> {
+        Some(Self {
+            start: Timestamp::from_millisecond(start).ok()?,
+            end: Timestamp::from_millisecond(end).ok()?,
+        })
+    }
+
     pub(super) fn length(self) -> SignedDuration {
         self.end.duration_since(self.start)
     }
@@ -137,7 +144,19 @@ impl Period {
         Ok((Self::fixed(span, zone, time.moment), Duration::ZERO))
     }
 
-    fn time(&self) -> Option<&Time> {
+    /// Whether a start is meant for the present, and not to make up for a period of the past.
+    pub(super) fn is_present(&self) -> bool {
+        self.time()
+            .is_some_and(|time| time.may_be_early || Timestamp::now() < time.span.end)
+    }
+
+    /// Zero once it is over. A key has no end.
+    pub(super) fn time_left(&self) -> Option<Duration> {
+        let left = self.span()?.end.duration_since(Timestamp::now());
+        Some(left.try_into().unwrap_or_default())
+    }
+
+    pub(super) fn time(&self) -> Option<&Time> {
         match &self.0 {
             Kind::Time(time) => Some(time),
             Kind::Key(_) => None,

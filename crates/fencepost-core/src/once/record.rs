@@ -3,16 +3,21 @@
 //! Times are milliseconds since 1970. Unknown fields are kept, so that a later version can add
 //! some without a new format.
 
+mod entry;
 mod format1;
+mod history;
 
+use std::collections::VecDeque;
 use std::fmt;
-use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+pub(super) use self::entry::Entry;
+use self::entry::StoredState;
+use self::history::Past;
 use super::period::{Kind, Period, Span, Time};
 use super::sweep::NextSweep;
 use super::zone::Zone;
@@ -44,6 +49,13 @@ pub(super) struct Record {
     old_keys: Vec<(String, StoredState)>,
     /// Set while there are keys that expire.
     pub(super) next_sweep: Option<NextSweep>,
+    /// The latest attempts, newest first.
+    #[serde(default)]
+    history: VecDeque<Past>,
+    /// It stays when it leaves the history.
+    last_success: Option<Past>,
+    /// The start and end of the latest period of time that is done.
+    done_period: Option<(i64, i64)>,
     #[serde(flatten)]
     unknown: Map<String, Value>,
 }
@@ -72,34 +84,6 @@ struct KeyRecord {
     attempt: Entry,
 }
 
-/// What is recorded of one attempt.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Entry {
-    #[serde(with = "StateWords")]
-    pub(super) state: JobState,
-    host: String,
-    pid: u32,
-    updated: i64,
-    /// When a key is forgotten.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) expires: Option<i64>,
-    #[serde(flatten)]
-    unknown: Map<String, Value>,
-}
-
-/// Keeps serde out of the public type, and the stored words apart from its names.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct StoredState(#[serde(with = "StateWords")] JobState);
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "JobState", rename_all = "lowercase")]
-enum StateWords {
-    Started,
-    Done,
-    Failed,
-    Skipped,
-}
-
 /// What the records say about the period that a caller asks for.
 pub(super) struct Status {
     /// The recorded period, if that has not ended yet. Otherwise the caller's.
@@ -114,51 +98,20 @@ pub(super) fn now() -> i64 {
     Timestamp::now().as_millisecond()
 }
 
-impl Entry {
-    pub(super) fn now(state: JobState, (host, pid): (&str, u32), keep: Option<Duration>) -> Self {
-        let updated = now();
-        let millis = |keep: Duration| i64::try_from(keep.as_millis()).unwrap_or(i64::MAX);
-        Self {
-            host: host.to_owned(),
-            pid,
-            updated,
-            expires: keep.map(|keep| updated.saturating_add(millis(keep))),
-            ..Self::anonymous(state)
-        }
-    }
+/// Whether a clock that is merely fast cannot explain a record of `span`, at `moment`.
+pub(super) fn is_far_ahead(span: Span, length: SignedDuration, moment: Timestamp) -> bool {
+    span.start.duration_since(moment) > PLAUSIBLE_LEAD.max(length * 2)
+}
 
-    /// An attempt of which only the state is known.
-    fn anonymous(state: JobState) -> Self {
-        Self {
-            state,
-            host: String::new(),
-            pid: 0,
-            updated: 0,
-            expires: None,
-            unknown: Map::new(),
-        }
-    }
-
-    /// A crash is remembered until a later start has dealt with it, however long the job ran.
-    pub(super) fn has_expired(&self, now: i64) -> bool {
-        self.state != JobState::Started && self.expires.is_some_and(|expires| expires <= now)
-    }
+fn stored_period(start: i64, end: i64, zone: Option<&str>) -> Option<Period> {
+    let span = Span::from_millis(start, end)?;
+    let zone = zone.and_then(Zone::find).unwrap_or_else(Zone::utc);
+    Some(Period::fixed(span, zone, span.start))
 }
 
 impl LatestPeriod {
     fn span(&self) -> Option<Span> {
-        let [start, end] = [self.start, self.end].map(|ms| Timestamp::from_millisecond(ms).ok());
-        Some(Span {
-            start: start?,
-            end: end?,
-        })
-    }
-
-    fn zone(&self) -> Zone {
-        self.zone
-            .as_deref()
-            .and_then(Zone::find)
-            .unwrap_or_else(Zone::utc)
+        Span::from_millis(self.start, self.end)
     }
 }
 
@@ -173,17 +126,21 @@ impl Record {
             key_is_latest: false,
             old_keys: Vec::new(),
             next_sweep: None,
+            history: VecDeque::new(),
+            last_success: None,
+            done_period: None,
             unknown: Map::new(),
         }
     }
 
     pub(super) fn parse(job: &Name, text: &str) -> Result<Self> {
-        let record = match format_of(job, text)? {
+        let mut record = match format_of(job, text)? {
             1 => format1::upgrade(decode(job, text)?),
             _ => decode(job, text)?,
         };
+        record.fill_history();
         let has_bad_span = (record.period.iter()).any(|period| period.span().is_none());
-        match record.latest().is_none() || has_bad_span {
+        match record.latest(false).is_none() || has_bad_span {
             true => Err(unusable(job, "is damaged")),
             false => Ok(record),
         }
@@ -192,7 +149,7 @@ impl Record {
     /// The text to store, with a new revision.
     pub(super) fn next_text(&mut self) -> String {
         self.revision = Id::random().to_string();
-        encode(self)
+        self.encode_within_limit()
     }
 
     /// The zone of the latest period.
@@ -210,8 +167,7 @@ impl Record {
                 is_later: false,
             });
         };
-        let plausible_lead = PLAUSIBLE_LEAD.max(span.length().max(asked.span.length()) * 2);
-        if span.start.duration_since(*moment) > plausible_lead {
+        if is_far_ahead(span, span.length().max(asked.span.length()), *moment) {
             let second = Timestamp::from_second(moment.as_second()).unwrap_or(*moment);
             let (start, now) = (zone.show(span.start), zone.show(second));
             let cause = format!("starts at {start}, far ahead of this host's clock ({now})");
@@ -286,24 +242,35 @@ impl Record {
         }
     }
 
-    pub(super) fn latest(&self) -> Option<JobRecord> {
-        let (period, attempt) = if self.key_is_latest {
-            let key = self.key.as_ref()?;
-            (Period::key(&key.name).ok()?, &key.attempt)
-        } else {
-            let period = self.period.as_ref()?;
-            let span = period.span()?;
-            let fixed = Period::fixed(span, period.zone(), span.start);
-            (fixed, &period.attempt)
-        };
-        let updated = Timestamp::from_millisecond(attempt.updated).ok()?;
-        Some(JobRecord {
-            period,
-            state: attempt.state,
-            host: attempt.host.clone(),
-            pid: attempt.pid,
-            updated: updated.try_into().ok()?,
-        })
+    /// Makes a key count as never run, if this record has it. Its own record is then ignored, if
+    /// it is the latest key; an old key has none.
+    pub(super) fn forget_key(&mut self, name: &str, id: Id) {
+        let id = id.to_string();
+        self.old_keys.retain(|(old, _)| *old != id);
+        if let Some(key) = self.key.as_mut().filter(|key| key.name == name) {
+            key.attempt = key.attempt.clone().acknowledge();
+            key.attempt.expires = Some(0);
+        }
+    }
+
+    /// The latest period of time, and the last attempt at it.
+    pub(super) fn latest_period(&self) -> Option<(Period, &Entry)> {
+        let latest = self.period.as_ref()?;
+        let period = stored_period(latest.start, latest.end, latest.zone.as_deref())?;
+        Some((period, &latest.attempt))
+    }
+
+    /// The period or key that was written last, and the last attempt at it.
+    pub(super) fn latest_attempt(&self) -> Option<(Period, &Entry)> {
+        match self.key.as_ref().filter(|_| self.key_is_latest) {
+            Some(key) => Some((Period::key(&key.name).ok()?, &key.attempt)),
+            None => self.latest_period().filter(|_| !self.key_is_latest),
+        }
+    }
+
+    pub(super) fn latest(&self, is_running: bool) -> Option<JobRecord> {
+        let (period, attempt) = self.latest_attempt()?;
+        attempt.show(period, is_running)
     }
 }
 

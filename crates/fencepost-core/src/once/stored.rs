@@ -5,6 +5,7 @@ use super::period::Kind;
 use super::record::{Entry, Record, Status, now};
 use super::sweep::NextSweep;
 use crate::backend::WaitLimit;
+use crate::error::printable;
 use crate::name::Name;
 use crate::{Guard, Purpose, Result, Store};
 
@@ -25,7 +26,10 @@ pub(super) fn while_leased<P: Purpose>(guard: &Guard<P>) -> WaitLimit {
 
 impl StoredJob {
     pub(super) async fn read(store: &Store, name: &Name) -> Result<Self> {
-        let text = store.read_record(name, None).await?;
+        Self::parse(store, name, store.read_record(name, None).await?)
+    }
+
+    pub(super) fn parse(store: &Store, name: &Name, text: Option<String>) -> Result<Self> {
         let record = text.as_ref().map(|text| Record::parse(name, text));
         Ok(Self {
             store: store.clone(),
@@ -55,7 +59,7 @@ impl StoredJob {
         })
     }
 
-    /// Records `attempt` as the latest one at `period`.
+    /// Records `attempt` as the latest one at `period`, with what has been noted in the history.
     pub(super) async fn write<P: Purpose>(
         &mut self,
         guard: &Guard<P>,
@@ -72,8 +76,75 @@ impl StoredJob {
         self.save(guard).await
     }
 
+    /// Writes a holder's last `attempt` at `period`, and releases the lock.
+    pub(super) async fn close<P: Purpose>(
+        mut self,
+        guard: Guard<P>,
+        period: &Period,
+        attempt: Entry,
+    ) -> Result<()> {
+        self.write(&guard, period, attempt).await?;
+        // The ending stands, even if the clean-up or the release fails.
+        if let Err(error) = self.sweep_if_due(&guard).await {
+            tracing::warn!(
+                name: "sweep_failed", target: "fencepost",
+                lock = printable(self.name.as_str()), cause = error.one_line(),
+                "expired keys were not deleted"
+            );
+        }
+        drop(guard.release().await);
+        Ok(())
+    }
+
+    /// Makes one key count as never run, and says whether it had been.
+    pub(super) async fn forget_key<P: Purpose>(
+        &mut self,
+        guard: &Guard<P>,
+        key: Period,
+    ) -> Result<bool> {
+        let id = key.idempotency_key(&self.name);
+        let Status { period, last, .. } = self.status(key).await?;
+        let (Some(name), Some(_)) = (period.as_key(), last) else {
+            return Ok(false);
+        };
+        if self.record.key_attempt(name, id).is_some() {
+            self.record.forget_key(name, id);
+            self.save(guard).await?;
+        } else {
+            let previous = self.store.read_record(&self.name, Some(id)).await?;
+            guard.write_record(Some(id), previous, None).await?;
+        }
+        Ok(true)
+    }
+
+    /// Whether the latest attempt is running. It may bring the record up to date.
+    pub(super) async fn is_running(&mut self) -> Result<bool> {
+        let Some(attempt) = self.open_attempt() else {
+            return Ok(false);
+        };
+        let holds = match attempt.grant() {
+            Some(grant) => self.store.has_entry(&self.name, grant).await?,
+            None => {
+                let owner = (attempt.host.as_str(), attempt.pid);
+                self.store.is_held_by(&self.name, owner).await?
+            }
+        };
+        if holds {
+            return Ok(true);
+        }
+        // It may have recorded its ending since the first read. Without its grant it no longer can.
+        *self = Self::read(&self.store, &self.name).await?;
+        // Another open attempt has begun during this call, so it was running then.
+        Ok((self.open_attempt()).is_some_and(|latest| !latest.is_same_start(&attempt)))
+    }
+
+    fn open_attempt(&self) -> Option<Entry> {
+        let (_, attempt) = self.record.latest_attempt()?;
+        attempt.is_open().then(|| attempt.clone())
+    }
+
     /// Deletes the records of keys that have expired or were cleared.
-    pub(super) async fn sweep_if_due<P: Purpose>(&mut self, guard: &Guard<P>) -> Result<()> {
+    async fn sweep_if_due<P: Purpose>(&mut self, guard: &Guard<P>) -> Result<()> {
         if self
             .record
             .next_sweep

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Entry, LatestKey, LatestPeriod, Record, StoredState};
+use super::{Entry, JobState, LatestKey, LatestPeriod, Record, StoredState};
 
 #[derive(Deserialize)]
 pub(super) struct Format1 {
@@ -18,14 +18,13 @@ pub(super) struct Format1 {
 }
 
 pub(super) fn upgrade(mut old: Format1) -> Record {
-    let attempt = |StoredState(state), is_latest| match is_latest {
-        true => Entry {
-            host: old.host.clone(),
-            pid: old.pid,
-            updated: old.updated,
-            ..Entry::anonymous(state)
-        },
-        false => Entry::anonymous(state),
+    let attempt = |StoredState(state), is_latest| {
+        let mut entry = Entry::anonymous(state);
+        if is_latest {
+            (entry.host, entry.pid, entry.updated) = (old.host.clone(), old.pid, old.updated);
+            entry.began = (state == JobState::Started).then_some(old.updated);
+        }
+        entry
     };
     let key_is_latest = old.last_key.is_some();
     let period = old.span.map(|(start, end, state)| LatestPeriod {

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::*;
@@ -11,7 +13,7 @@ fn key(name: impl ToString) -> Period {
 }
 
 fn entry(state: JobState) -> Entry {
-    Entry::now(state, ("host", 1), None)
+    Entry::by(state, ("host", 1))
 }
 
 fn reread(record: &mut Record) -> Record {
@@ -31,7 +33,7 @@ fn format_1(state: &str, last_key: Option<&str>) -> Record {
 #[test]
 fn a_period_of_format_1_has_no_zone() {
     let record = reread(&mut format_1("done", None));
-    let latest = record.latest().unwrap();
+    let latest = record.latest(false).unwrap();
     assert_eq!(
         (latest.state(), latest.host(), latest.pid(), record.zone()),
         (JobState::Done, "h", 7, None)
@@ -97,21 +99,74 @@ fn a_key_record_from_before_a_clear_does_not_count() {
 #[test]
 fn added_fields_are_kept() {
     let mut stored: Value = serde_json::from_str(&format_1("done", None).next_text()).unwrap();
-    stored["history"] = json!([1]);
-    stored["period"]["attempt"]["exit_code"] = json!(3);
+    stored["owners"] = json!([1]);
+    stored["period"]["attempt"]["memory"] = json!(3);
     let mut record = Record::parse(&job(), &stored.to_string()).unwrap();
     record.set(&job(), &key("a"), entry(JobState::Done));
     let written: Value = serde_json::from_str(&record.next_text()).unwrap();
-    assert_eq!(written["history"], json!([1]));
-    assert_eq!(written["period"]["attempt"]["exit_code"], 3);
+    assert_eq!(written["owners"], json!([1]));
+    assert_eq!(written["period"]["attempt"]["memory"], 3);
 }
 
 #[test]
 fn the_largest_record_fits_a_store() {
     let (mut record, host) = (format_1("started", None), "\u{1}".repeat(64));
-    let largest = Entry::now(JobState::Started, (&host, u32::MAX), Some(Duration::MAX));
+    let start = Entry::start(
+        (&host, u32::MAX),
+        Id::random(),
+        Some(&entry(JobState::Done)),
+    );
+    let largest = start.ended(JobState::Done, Duration::MAX, Some(i32::MIN));
+    let largest = largest.kept_for(Some(Duration::MAX));
     let period = record.period.as_mut().unwrap();
     (period.attempt, period.zone) = (largest.clone(), Some("Z".repeat(128)));
-    record.set(&job(), &key("\"".repeat(512)), largest);
-    assert!(record.next_text().len() < 16 * 1024);
+    let key = key("\"".repeat(512));
+    for _ in 0..30 {
+        record.note(&key, largest.clone());
+        record.set(&job(), &key, largest.clone());
+        assert!(record.next_text().len() < 16 * 1024);
+    }
+    let record = reread(&mut record);
+    assert_eq!(record.old_keys.len(), 256);
+    assert_eq!(record.history(false)[0].period(), &key);
+    assert_eq!(record.last_success().unwrap().period(), &key);
+}
+
+#[test]
+fn a_full_record_of_format_1_keeps_its_keys_and_the_newest_attempts() {
+    let mut record = format_1("done", None);
+    for number in 1000..1030 {
+        record.note(&key(number), entry(JobState::Failed));
+        record.set(&job(), &key(number), entry(JobState::Failed));
+        record = reread(&mut record);
+    }
+    let history = record.history(false);
+    assert!(history.len() >= 20, "{}", history.len());
+    assert_eq!(history[0].period(), &key(1029));
+    assert_eq!(record.old_keys.len(), 256);
+    assert_eq!(record.last_success().unwrap().pid(), 7);
+}
+
+#[test]
+fn format_1_gives_the_attempts_that_it_knows() {
+    let record = format_1("failed", Some("255"));
+    let history = record.history(false);
+    let seen = Vec::from_iter(history.iter().map(|one| (one.state(), one.host())));
+    assert_eq!(seen, [(JobState::Failed, "h"), (JobState::Done, "")]);
+    assert_eq!(record.done_span(), Span::from_millis(0, 60_000));
+}
+
+#[test]
+fn a_forgotten_key_of_format_1_or_the_latest_one_counts_as_never_run() {
+    let mut record = format_1("started", Some("255"));
+    let last = |record: &Record, name: &str| {
+        let attempt = record.key_attempt(name, key(name).idempotency_key(&job()));
+        attempt.filter(|attempt| !attempt.has_expired(now()))
+    };
+    for name in ["3", "255"] {
+        assert!(last(&record, name).is_some());
+        record.forget_key(name, key(name).idempotency_key(&job()));
+        assert!(last(&reread(&mut record), name).is_none());
+    }
+    assert!(last(&record, "4").is_some());
 }

@@ -5,6 +5,7 @@ pub mod cancellation;
 pub mod detached;
 pub mod faults;
 pub mod holding;
+pub mod jobs;
 pub mod modes;
 pub mod once;
 pub mod queue;
@@ -100,6 +101,16 @@ macro_rules! cases {
             keys_are_remembered_until_the_job_is_cleared
             a_key_is_forgotten_after_its_time_and_others_stay
             an_attempt_that_never_started_leaves_a_crash_on_record
+        );
+        cases!(@ jobs $needs $site =>
+            hosts_share_a_periods_attempts
+            a_forced_run_never_makes_a_done_period_due
+            a_wait_ends_with_its_period
+            running_is_told_from_crashed_by_the_attempts_own_grant
+            an_attempt_that_ends_as_it_is_read_never_looks_crashed
+            an_attempt_that_reaches_its_limit_has_crashed
+            jobs_are_listed_with_a_bounded_history
+            clearing_one_key_spares_the_others
         );
     };
     (tokens $needs:tt $site:expr) => {

@@ -15,12 +15,12 @@ use crate::support::*;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
-/// Noon UTC, this many days after Monday 4 January 2027.
+/// Noon UTC, this many days after Monday 5 January 2026. No test sees such a period end.
 fn day(number: u32) -> SystemTime {
-    SystemTime::UNIX_EPOCH + DAY * (20_822 + number) + DAY / 2
+    SystemTime::UNIX_EPOCH + DAY * (20_458 + number) + DAY / 2
 }
 
-fn week(number: u32) -> Period {
+pub(super) fn week(number: u32) -> Period {
     in_utc(Schedule::weekly())
         .period_at(day(number * 7))
         .unwrap()
@@ -30,15 +30,15 @@ fn in_utc(schedule: Schedule) -> Schedule {
     schedule.in_zone("UTC").unwrap()
 }
 
-fn key(number: u32) -> Period {
+pub(super) fn key(number: u32) -> Period {
     Period::key(&format!("release '{number}' é")).unwrap()
 }
 
-fn job(store: &Store, period: Period) -> Once<Efficiency> {
+pub(super) fn job(store: &Store, period: Period) -> Once<Efficiency> {
     plain(store, "report", LONG).once(period)
 }
 
-async fn begin(job: Once<Efficiency>) -> Attempt<Efficiency> {
+pub(super) async fn begin(job: Once<Efficiency>) -> Attempt<Efficiency> {
     match soon(job.begin()).await.unwrap() {
         Outcome::Due(attempt) => attempt,
         Outcome::Settled(settled) => panic!("{settled:?}"),
@@ -46,7 +46,7 @@ async fn begin(job: Once<Efficiency>) -> Attempt<Efficiency> {
 }
 
 /// Runs work that succeeds, and says why not if it was not due.
-async fn run(job: Once<Efficiency>) -> Option<Settled> {
+pub(super) async fn run(job: Once<Efficiency>) -> Option<Settled> {
     match soon(job.run(async |_| Ok::<(), fencepost::Error>(())))
         .await
         .unwrap()
@@ -227,7 +227,7 @@ pub async fn a_job_keeps_the_zone_of_its_first_run<S: Site>(site: &impl Fn() -> 
     let attempt = begin(on(&Schedule::daily(), 1)).await;
     assert_eq!(
         attempt.period().to_string(),
-        "2027-01-05T00:00:00+09:00 to 2027-01-06T00:00:00+09:00"
+        "2026-01-06T00:00:00+09:00 to 2026-01-07T00:00:00+09:00"
     );
     attempt.succeed().await.unwrap();
 
@@ -336,12 +336,13 @@ pub async fn a_start_costs_the_same_with_many_keys_and_dead_keys_are_deleted<S: 
     let clear = || bytes_read(&link, async { store.clear_job("report").await.unwrap() });
 
     let mut costs = Vec::new();
-    for number in 0..60 {
+    for number in 0..100 {
         costs.push(bytes_read(&link, run(keyed(number))).await);
     }
     let least = |costs: &[usize]| *costs.iter().min().unwrap();
+    // The history is full by then.
     assert!(
-        least(&costs[55..]) < least(&costs[2..7]) * 3 / 2,
+        least(&costs[95..]) < least(&costs[26..31]) * 6 / 5,
         "{costs:?}"
     );
 
