@@ -83,7 +83,7 @@ impl Error {
         self.0.kind
     }
 
-    #[doc(hidden)]
+    /// An error of this kind, for a store of your own. Control characters in the message are escaped.
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         Self(Arc::new(Details {
             kind,
@@ -99,7 +99,6 @@ impl Error {
     }
 
     /// Adds a line that says what happened as a result, or what to do next.
-    #[doc(hidden)]
     pub fn hint(mut self, hint: impl fmt::Display) -> Self {
         Arc::make_mut(&mut self.0).hints.push(printable(hint));
         self

@@ -79,7 +79,7 @@ impl Finding {
         self.mend.as_deref()
     }
 
-    #[doc(hidden)]
+    /// A check that passed.
     pub fn ok(check: &'static str, detail: impl fmt::Display) -> Self {
         Self {
             check,
@@ -89,7 +89,7 @@ impl Finding {
         }
     }
 
-    #[doc(hidden)]
+    /// A check that found something, with what to do about it.
     pub fn problem(
         check: &'static str,
         severity: Severity,
