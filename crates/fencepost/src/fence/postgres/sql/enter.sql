@@ -43,9 +43,11 @@ END $$;
 -- An enter that has not committed shows its token in pg_locks, as two halves under these keys.
 -- That is how another enter knows whether it is the newer of the two.
 CREATE OR REPLACE FUNCTION fencepost._half_key(given fencepost._sequencer, half text) RETURNS int
-LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
-  SELECT (fencepost._key(given.name || convert_to(given.issuer || half, 'UTF8')) & 2147483647)::int
-$$;
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  -- As a SQL function, this would be planned anew in each transaction.
+  RETURN (fencepost._key(given.name || convert_to(given.issuer || half, 'UTF8')) & 2147483647)::int;
+END $$;
 
 CREATE OR REPLACE FUNCTION fencepost._is_entering_below(backend int, given fencepost._sequencer) RETURNS boolean
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$

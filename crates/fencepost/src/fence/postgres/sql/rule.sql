@@ -33,7 +33,6 @@ CREATE OR REPLACE FUNCTION fencepost._has_entered(given fencepost._sequencer, wr
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   mark fencepost._marks;
-  lock text;
   unused text;
 BEGIN
   IF given.mode <> 'x' THEN
@@ -50,13 +49,14 @@ BEGIN
     RETURN true;
   END IF;
 
-  lock := to_json(fencepost._text(given.name));
   IF (fencepost._is_id(mark.issuer) AND (num_nulls(mark.token, mark.grant_id) = 2
       OR (mark.token > 0 AND fencepost._is_id(mark.grant_id)))) IS NOT TRUE THEN
-    unused := fencepost._refuse('ZF005', written, format('the mark of lock %s is damaged', lock),
+    unused := fencepost._refuse('ZF005', written,
+      format('the mark of lock %s is damaged', to_json(fencepost._text(given.name))),
       'stop the holders of this lock, then replace the mark with `fencepost fence reset`');
   ELSIF mark.issuer <> given.issuer THEN
-    unused := fencepost._refuse_issuer(written, 'lock ' || lock, mark.issuer, given.issuer);
+    unused := fencepost._refuse_issuer(written,
+      format('lock %s', to_json(fencepost._text(given.name))), mark.issuer, given.issuer);
   ELSIF given.token <= mark.token THEN
     unused := fencepost._refuse_stale(given, mark.token, written, false);
   END IF;
