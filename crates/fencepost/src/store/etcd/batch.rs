@@ -81,19 +81,28 @@ impl Etcd {
             (Request::Add(_), Reason::LeaseMissing) => Ok(Reply::LeaseEnded),
             // When full, older versions of etcd refuse every transaction, and still take plain deletes.
             (Request::Remove(key), Reason::NoSpace) => {
-                if matches!(self.plan(request), Plan::AlreadyGone) {
-                    return Ok(Reply::Absent);
-                }
-                let assigned = self.slots.get(key.id);
-                self.slots.forbid_reuse(key.id);
-                let slot_key = stored_key(key, assigned);
+                let (entry, marker) = match self.plan(request) {
+                    Plan::Remove(_, assigned) => {
+                        self.slots.forbid_reuse(key.id);
+                        let slot = stored_key(key, Some(assigned));
+                        // If the revision is not known, the marker may belong to a revoked entry,
+                        // and must stay.
+                        let marker = assigned.exact_revision().map(|_| self.layout.marker(&slot));
+                        (self.layout.entry(&slot), marker)
+                    }
+                    Plan::FindAndRemove(_) => {
+                        let found = self.cluster.call(self.possible_keys(key)).await?;
+                        match self.removal(key, found.pairs) {
+                            Some(removal) => (removal.entry.key, removal.marker),
+                            None => return Ok(Reply::Absent),
+                        }
+                    }
+                    _ => return Ok(Reply::Absent),
+                };
                 let delete = |key| self.cluster.call(Delete { key });
-                let was_there = delete(self.layout.entry(&slot_key)).await?.count > 0;
-                // If the revision is not known, the marker may belong to a revoked entry, and must
-                // stay.
-                if was_there && assigned.is_some_and(|assigned| assigned.exact_revision().is_some())
-                {
-                    delete(self.layout.marker(&slot_key)).await?;
+                let was_there = delete(entry).await?.count > 0;
+                if let Some(marker) = marker.filter(|_| was_there) {
+                    delete(marker).await?;
                 }
                 self.slots.release(key, false);
                 // The transaction that filled etcd is applied, and reported as refused all the same.
@@ -113,7 +122,7 @@ impl Etcd {
         let answer = loop {
             let ops = plans.iter().flat_map(|plan| self.operations(plan, &meta));
             let mut txn = Txn::when(vec![meta.unchanged.clone()], ops.collect());
-            if batch.iter().any(Request::writes) {
+            if txn.then.iter().any(Op::is_txn) {
                 self.require_write_permission(&mut txn);
             }
             match self.cluster.call(txn).await? {
@@ -176,10 +185,12 @@ impl Etcd {
                     None => Ok(Reply::Absent),
                 }
             }
-            // Boxed, to keep this rare case out of the size of every batch's future.
+            // Boxed, to keep these rare cases out of the size of every batch's future.
             Step::SetDelay(key, own, delay) => Box::pin(self.set_delay(&key, own, delay))
                 .await
                 .map(Reply::done_if),
+            Step::Change(key, pair, change) => Box::pin(self.change(key, pair, change)).await,
+            Step::Remove(removal) => Box::pin(self.remove(removal)).await.map(Reply::done_if),
         }
     }
 }

@@ -8,7 +8,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::proto::{Compare, Op, Pair, TimeToLive, Txn};
+use super::proto::{Compare, Op, Pair, Txn};
 use super::queue::OwnEntry;
 use super::values::{Marker, encode};
 use super::{Etcd, lease};
@@ -66,8 +66,6 @@ impl Etcd {
                 let handle = super::list::handle(&key.id.to_string(), created);
                 delays.push(Listed {
                     value: None,
-                    waited: std::time::Duration::ZERO,
-                    lease_left: None,
                     delay,
                     ..self.listed(key.name, handle, entry, created)?
                 });
@@ -101,14 +99,7 @@ impl Etcd {
                 _ => Ok(Some(delay)),
             };
         }
-        let timer = self
-            .cluster
-            .call(TimeToLive {
-                id: pair.lease,
-                with_keys: false,
-            })
-            .await?;
-        let left = Duration::from_secs(timer.seconds_left.try_into().unwrap_or(0));
+        let left = self.left_of(pair.lease).await?;
         Ok(Some(left.min(delay).max(LAST_SECOND_POLL.min(delay))))
     }
 

@@ -55,7 +55,7 @@ impl Etcd {
                     Op::put(self.layout.entry(&own), value, lease::number(new.lease)),
                 ]);
             }
-            Plan::Remove(key, Some(assigned)) if !assigned.may_have_delay => {
+            Plan::Remove(key, assigned) if !assigned.may_have_delay => {
                 let own = self.layout.entry(&stored_key(key, Some(assigned)));
                 txn.conditions
                     .push(Compare::created_at(own.clone(), assigned.exact_revision()?));

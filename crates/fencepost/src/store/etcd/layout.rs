@@ -61,9 +61,22 @@ impl Layout {
 
     pub(super) fn record(&self, name: &Name, item: Option<Id>) -> Vec<u8> {
         match item {
-            None => format!("{}record\t{}", self.prefix, name.as_str()).into(),
+            None => format!("{}{}", self.record_section(), name.as_str()).into(),
             Some(id) => format!("{}{}\t{id}", self.item_section(), name.as_str()).into(),
         }
+    }
+
+    pub(super) fn records(&self, prefix: &str) -> Span {
+        span(&self.record_section(), Scope::Prefix(prefix), '\t')
+    }
+
+    pub(super) fn record_in(&self, key: &[u8]) -> Option<Name> {
+        Name::new(
+            str::from_utf8(key)
+                .ok()?
+                .strip_prefix(&self.record_section())?,
+        )
+        .ok()
     }
 
     pub(super) fn items(&self, name: &Name) -> Span {
@@ -145,6 +158,10 @@ impl Layout {
         self.etcdctl
             && pair.lease != 0
             && pair.key.ends_with(format!("/{:x}", pair.lease).as_bytes())
+    }
+
+    fn record_section(&self) -> String {
+        format!("{}record\t", self.prefix)
     }
 
     fn item_section(&self) -> String {

@@ -1,6 +1,6 @@
 //! Leases, which are etcd's own.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
@@ -12,6 +12,9 @@ use super::proto::{KeepAlive, LeaseGrant, LeaseRevoke, Op, Pair, Range, TimeToLi
 use crate::id::Id;
 use crate::store::EntryKey;
 use crate::{Error, ErrorKind, Result};
+
+/// How many leases a listing asks about at once.
+const TIMED_AT_ONCE: usize = 64;
 
 /// etcd's number for a lease. The client picks it, so that a grant can be repeated.
 pub(super) fn number(lease: Id) -> i64 {
@@ -101,6 +104,25 @@ impl Etcd {
             }
         }
         Ok(present)
+    }
+
+    /// What is left of each lease, rounded down to whole seconds.
+    pub(super) async fn time_left(&self, leases: HashSet<i64>) -> Result<HashMap<i64, Duration>> {
+        let mut time_left = HashMap::new();
+        for chunk in Vec::from_iter(leases).chunks(TIMED_AT_ONCE) {
+            let calls = Vec::from_iter(chunk.iter().map(|&id| self.left_of(id)));
+            let answers = try_join_all(calls).await?;
+            time_left.extend(chunk.iter().copied().zip(answers));
+        }
+        Ok(time_left)
+    }
+
+    pub(super) async fn left_of(&self, id: i64) -> Result<Duration> {
+        let with_keys = false;
+        let details = self.cluster.call(TimeToLive { id, with_keys }).await?;
+        Ok(Duration::from_secs(
+            details.seconds_left.try_into().unwrap_or(0),
+        ))
     }
 
     pub(super) async fn end_lease(&self, id: i64) -> Result<()> {

@@ -1,6 +1,7 @@
 //! `list` and `revoke`.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use super::proto::{Compare, Op, Pair, Range, Txn};
 use super::{BATCH_LIMIT, Etcd};
@@ -36,8 +37,18 @@ impl Etcd {
             listing = self.delays(markers, entries.iter()).await?;
         }
         let mut handles: HashSet<_> = listing.iter().map(|lost| lost.handle.clone()).collect();
+        // Each lease costs a request. Observers list one lock often, and want only its leader.
+        let timed = match scope {
+            Scope::Lock(_) => 1,
+            Scope::Prefix(_) => entries.len(),
+        };
+        let leases = entries.iter().take(timed).map(|pair| pair.lease).collect();
+        let time_left = self.time_left(leases).await?;
         for pair in &entries {
-            let listed = self.describe(pair)?;
+            let listed = Listed {
+                lease_left: time_left.get(&pair.lease).copied(),
+                ..self.describe(pair)?
+            };
             if !handles.remove(&listed.handle) {
                 listing.push(listed);
             }
@@ -127,15 +138,15 @@ impl Etcd {
             return self.listed(name, handle, self.decode(pair)?, pair.created);
         }
         Ok(Listed {
-            value: None,
-            waited: std::time::Duration::ZERO,
-            lease_left: None,
             name,
             handle,
             mode: Mode::Exclusive,
             token: None,
             owner: None,
+            value: None,
             age: None,
+            waited: Duration::ZERO,
+            lease_left: None,
             delay: None,
             foreign: true,
         })

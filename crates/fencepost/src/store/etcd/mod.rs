@@ -5,6 +5,7 @@ mod batch;
 mod cluster;
 mod connection;
 mod delay;
+mod detached;
 mod diagnose;
 mod error;
 mod fast_path;
@@ -81,10 +82,8 @@ impl Backend for Etcd {
             false => Ok(()),
         };
         Capabilities {
-            tokens: Ok(()),
             modes,
-            queue: Err("it is not built yet"),
-            detached: Err("it is not built yet"),
+            ..Capabilities::ALL
         }
     }
 
@@ -121,6 +120,10 @@ impl LeaseStore for Etcd {
         self.slots.forget_lease(lease);
         self.end_lease(lease).await
     }
+
+    async fn renew_detached(&self, lease: Id, entry: &EntryKey, _: Duration) -> Result<bool> {
+        self.keep_detached_alive(lease::number(lease), entry).await
+    }
 }
 
 #[async_trait]
@@ -144,11 +147,8 @@ impl QueueStore for Etcd {
 
 #[async_trait]
 impl RecordStore for Etcd {
-    async fn records(&self, _: &str) -> Result<Vec<(Name, String)>> {
-        Err(crate::Error::new(
-            crate::ErrorKind::Unfit,
-            "listing jobs is not built yet",
-        ))
+    async fn records(&self, prefix: &str) -> Result<Vec<(Name, String)>> {
+        self.read_records(prefix).await
     }
 
     async fn items(&self, name: &Name) -> Result<Vec<(Id, String)>> {

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use super::detached::{Change, Removal};
 use super::proto::{Compare, Op, Outcomes, Pair, Range, Txn, TxnAnswer};
 use super::queue::OwnEntry;
 use super::queue_cache::{BLOCKERS_READ, QueuedKey, SHORT_QUEUE, View};
@@ -23,7 +24,10 @@ pub(super) enum Plan<'a> {
     Add(&'a NewEntry, Assignment, View),
     ReadPosition(&'a EntryKey, Option<Assignment>, View),
     SetDelay(&'a EntryKey, Option<Assignment>, Duration),
-    Remove(&'a EntryKey, Option<Assignment>),
+    Change(&'a EntryKey, Option<Assignment>, Change),
+    Remove(&'a EntryKey, Assignment),
+    /// A removal of a detached grant or a stray, which has to be found first.
+    FindAndRemove(&'a EntryKey),
     ReadRecord(&'a Name, Option<Id>),
     WriteRecord(&'a EntryKey, Option<Assignment>, RecordChange<'a>),
     /// A removal of an entry whose key a later entry has reused. Nothing is sent.
@@ -40,6 +44,8 @@ pub(super) enum Step<'a> {
     /// The whole queue has to be read. If the entry is `None`, it is searched for there.
     NeedsQueue(&'a EntryKey, Option<OwnEntry>),
     SetDelay(EntryKey, OwnEntry, Duration),
+    Change(&'a EntryKey, Pair, Change),
+    Remove(Removal),
 }
 
 /// Large records count as several operations, so that a transaction stays within etcd's default
@@ -95,14 +101,21 @@ impl Etcd {
                     .and_then(|own| self.watches.with_cache(&key.name, |cache| cache.view(&own)));
                 Plan::ReadPosition(key, assigned(key), view.unwrap_or(View::Unknown))
             }
-            Request::SetWaited { .. } | Request::Move { .. } => unreachable!("it is not built yet"),
+            Request::SetWaited { key, waited } => {
+                Plan::Change(key, assigned(key), Change::Waited(*waited))
+            }
+            Request::Move { key, lease } => {
+                self.slots.forbid_reuse(key.id);
+                Plan::Change(key, assigned(key), Change::Lease(lease::number(*lease)))
+            }
             Request::SetDelay { key, delay } => {
                 self.slots.note_delay(key.id);
                 Plan::SetDelay(key, assigned(key), *delay)
             }
             Request::Remove(key) => match assigned(key) {
-                None if !self.slots.retire(key) => Plan::AlreadyGone,
-                assigned => Plan::Remove(key, assigned),
+                Some(assigned) => Plan::Remove(key, assigned),
+                None if self.slots.retire(key) => Plan::FindAndRemove(key),
+                None => Plan::AlreadyGone,
             },
             Request::ReadRecord { name, item } => Plan::ReadRecord(name, *item),
             Request::WriteRecord {
@@ -148,16 +161,23 @@ impl Etcd {
                 }
                 ops
             }
-            Plan::SetDelay(key, assigned, _) => vec![Op::get(entry(key, assigned))],
-            Plan::Remove(key, assigned) => {
-                let mut then = vec![Op::delete(entry(key, assigned))];
-                if assigned.is_some_and(|assigned| assigned.may_have_delay) {
-                    let delete_marker = Op::delete(layout.marker(&stored_key(key, *assigned)));
-                    then.insert(0, if_original(key, assigned, delete_marker));
-                }
-                let exact_revision = assigned.and_then(|assigned| assigned.exact_revision());
-                vec![if_there(entry(key, assigned), exact_revision, then)]
+            Plan::SetDelay(key, assigned, _) | Plan::Change(key, assigned, _) => {
+                vec![Op::get(entry(key, assigned))]
             }
+            Plan::Remove(key, assigned) => {
+                let slot = stored_key(key, Some(*assigned));
+                let mut then = vec![Op::delete(layout.entry(&slot))];
+                if assigned.may_have_delay {
+                    let delete_marker = Op::delete(layout.marker(&slot));
+                    then.insert(0, if_original(key, &Some(*assigned), delete_marker));
+                }
+                vec![if_there(
+                    layout.entry(&slot),
+                    assigned.exact_revision(),
+                    then,
+                )]
+            }
+            Plan::FindAndRemove(key) => vec![Op::range(self.possible_keys(key))],
             Plan::ReadRecord(name, item) => vec![Op::get(layout.record(name, *item))],
             Plan::WriteRecord(key, assigned, change) => {
                 vec![if_original(
@@ -251,12 +271,27 @@ impl Etcd {
                     Step::SetDelay(stored_key(key, assigned), own, delay)
                 })
             }),
+            Plan::Change(key, assigned, change) => {
+                let created = assigned.and_then(|assigned| assigned.created);
+                let original = outcomes
+                    .pairs()?
+                    .pop()
+                    .filter(|pair| Some(pair.created) == created);
+                match original {
+                    Some(pair) => self
+                        .own(key, &pair)
+                        .map(|own| own.map_or(ABSENT, |_| Step::Change(key, pair, change))),
+                    None => Ok(ABSENT),
+                }
+            }
+            Plan::FindAndRemove(key) => Ok(self
+                .removal(key, outcomes.pairs()?)
+                .map_or(ABSENT, Step::Remove)),
             Plan::Remove(key, assigned) => {
                 let was_there = outcomes.txn()?.succeeded;
                 // If the removal had no revision to check, a late copy of it could delete the key's
                 // next entry. Such a key is not reused.
-                let was_exact =
-                    assigned.is_some_and(|assigned| assigned.exact_revision().is_some());
+                let was_exact = assigned.exact_revision().is_some();
                 self.slots
                     .release(key, was_there && was_exact && !self.layout.etcdctl);
                 Ok(Step::Answered(Reply::done_if(was_there)))

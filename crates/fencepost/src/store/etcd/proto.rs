@@ -236,6 +236,10 @@ impl Op {
         Self::new(Action::Txn(txn))
     }
 
+    pub(super) fn is_txn(&self) -> bool {
+        matches!(self.action, Some(Action::Txn(_)))
+    }
+
     fn new(action: Action) -> Self {
         Self {
             action: Some(action),

@@ -1,7 +1,8 @@
 //! Records, which outlive a lock's entries: one for the lock, and one for each item.
 
 use super::Etcd;
-use super::proto::{Compare, Op, Pair, Range, Txn, TxnAnswer};
+use super::layout::Layout;
+use super::proto::{Compare, Op, Pair, Range, Span, Txn, TxnAnswer};
 use crate::Result;
 use crate::id::Id;
 use crate::name::Name;
@@ -59,14 +60,28 @@ impl Etcd {
         pairs.pop().map(|pair| self.text_of(pair)).transpose()
     }
 
+    pub(super) async fn read_records(&self, prefix: &str) -> Result<Vec<(Name, String)>> {
+        let span = self.layout.records(prefix);
+        self.read_texts(span, Layout::record_in).await
+    }
+
     pub(super) async fn read_items(&self, name: &Name) -> Result<Vec<(Id, String)>> {
-        let range = Range::over(self.layout.items(name));
-        let item = |pair: Pair| match self.layout.item_in(&pair.key) {
-            Some(id) => Ok((id, self.text_of(pair)?)),
+        self.read_texts(self.layout.items(name), Layout::item_in)
+            .await
+    }
+
+    /// The records in `span`, each with what `parse` finds in its key.
+    async fn read_texts<K>(
+        &self,
+        span: Span,
+        parse: fn(&Layout, &[u8]) -> Option<K>,
+    ) -> Result<Vec<(K, String)>> {
+        let pairs = self.scan(Range::over(span), |_| true).await?;
+        let record = |pair: Pair| match parse(&self.layout, &pair.key) {
+            Some(key) => Ok((key, self.text_of(pair)?)),
             None => Err(self.unreadable(&pair.key)),
         };
-        let pairs = self.scan(range, |_| true).await?;
-        pairs.into_iter().map(item).collect()
+        pairs.into_iter().map(record).collect()
     }
 
     pub(super) async fn delete_unchanged(&self, name: &Name, items: &[(Id, String)]) -> Result<()> {

@@ -24,6 +24,14 @@ pub(super) struct Entry {
     pid: u32,
     /// By the owner's clock, since etcd has no timestamps.
     added_ms: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<String>,
+    /// By the owner's monotonic clock, so it adds no skew to that of `added_ms`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) waited_ms: Option<u64>,
+    /// It has left the lease of the process that added it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) detached: bool,
 }
 
 /// The part of an [`Entry`] that others in its queue read.
@@ -52,6 +60,9 @@ impl Entry {
             host: entry.owner.host.to_string(),
             pid: entry.owner.pid,
             added_ms: since_epoch().as_millis() as u64,
+            value: entry.value.as_deref().map(String::from),
+            waited_ms: None,
+            detached: false,
         }
     }
 }
@@ -91,9 +102,6 @@ impl Etcd {
         created: i64,
     ) -> Result<Listed> {
         Ok(Listed {
-            value: None,
-            waited: std::time::Duration::ZERO,
-            lease_left: None,
             name,
             handle,
             mode: self.mode_of(&entry.mode)?,
@@ -103,6 +111,9 @@ impl Etcd {
                 host: entry.host.into(),
                 pid: entry.pid,
             }),
+            value: entry.value.map(Into::into),
+            waited: Duration::from_millis(entry.waited_ms.unwrap_or(0)),
+            lease_left: None,
             delay: None,
             foreign: false,
         })

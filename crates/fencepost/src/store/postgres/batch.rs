@@ -194,7 +194,8 @@ fn groups<'a>(batch: &'a [Request], order: &[usize]) -> Vec<Group<'a>> {
 fn share_a_call(one: &Request, other: &Request) -> bool {
     match (one, other) {
         (Request::Add(one), Request::Add(other)) => {
-            let terms = |new: &NewEntry| (new.lease, new.mode, new.only_if_empty);
+            let terms =
+                |new: &NewEntry| (new.lease, new.mode, new.only_if_empty, new.value.is_some());
             terms(one) == terms(other)
         }
         (Request::Remove(_), Request::Remove(_)) => true,
@@ -219,9 +220,13 @@ impl Group<'_> {
         let (names, ids): (Vec<_>, Vec<_>) = keys.map(|key| (key.name.as_str(), key.id)).unzip();
         let (names, ids) = (Argument::Texts(&names), Argument::Ids(&ids));
         match self.requests[0] {
-            Request::Add(new) => call(
-                "add",
-                &[
+            Request::Add(new) => {
+                let values = self.requests.iter().filter_map(|request| match request {
+                    Request::Add(new) => new.value.as_deref(),
+                    _ => None,
+                });
+                let values = Vec::from_iter(values);
+                let arguments = [
                     names,
                     ids,
                     Argument::Id(new.lease),
@@ -229,11 +234,19 @@ impl Group<'_> {
                     Argument::Bytes(new.owner.host.as_bytes()),
                     Argument::Number(new.owner.pid.into()),
                     Argument::Flag(new.only_if_empty),
-                ],
-            ),
+                    Argument::Texts(&values),
+                ];
+                match (&new.value, &arguments) {
+                    (None, [without_values @ .., _]) => call("add", without_values),
+                    (Some(_), _) => call("add_with_values", &arguments),
+                }
+            }
             Request::Remove(_) => call("remove", &[names, ids]),
             Request::ReadPosition { key, .. } => call_on("look", key, vec![]),
-            Request::SetWaited { .. } | Request::Move { .. } => unreachable!("it is not built yet"),
+            Request::SetWaited { key, waited } => {
+                call_on("set_waited", key, vec![Argument::Millis(*waited)])
+            }
+            Request::Move { key, lease } => call_on("move_entry", key, vec![Argument::Id(*lease)]),
             Request::SetDelay { key, delay } => call_on("arm", key, vec![Argument::Millis(*delay)]),
             Request::ReadRecord { name, item: None } => {
                 call("read_record", &[Argument::name(name)])

@@ -92,6 +92,7 @@ pub(super) enum Returned {
     Queued(Queued),
     Occupied,
     Exhausted,
+    LeaseEnded,
     Done,
     Absent,
     Record(Option<String>),
@@ -115,6 +116,7 @@ impl Returned {
         Some(match self {
             Self::Queued(queued) => Reply::Queued(queued.into_position()?),
             Self::Occupied => Reply::Occupied(unnamed(Mode::Exclusive, Duration::ZERO)),
+            Self::LeaseEnded => Reply::LeaseEnded,
             Self::Done => Reply::Done,
             Self::Absent => Reply::Absent,
             Self::Record(None) => Reply::Record(None),

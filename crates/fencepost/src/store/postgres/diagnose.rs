@@ -47,7 +47,7 @@ fn schema_version(version: usize) -> Finding {
         return Finding::ok("schema", format_args!("version {version}"));
     }
     let detail = format!(
-        "the schema has version {version}: `once` needs {VERSION}, and pg_read_all_data can change the store"
+        "the schema has version {version}: jobs, values and detached grants need {VERSION}, and pg_read_all_data can change the store"
     );
     let fix = format!("as the schema's owner, run {SET_UP} once");
     Finding::problem("schema", Severity::Warning, detail, fix)

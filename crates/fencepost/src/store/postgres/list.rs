@@ -21,6 +21,10 @@ struct ListedRow {
     pid: u32,
     age_ms: u64,
     delay_ms: Option<u64>,
+    // A schema of version 1 gives none of these.
+    value: Option<String>,
+    waited_ms: Option<u64>,
+    lease_left_ms: Option<u64>,
 }
 
 impl Postgres {
@@ -47,10 +51,12 @@ impl Postgres {
 impl ListedRow {
     fn into_listed(self) -> Option<Listed> {
         let key = entry_key(&self.name, &self.id)?;
+        let is_live = self.delay_ms.is_none();
+        let value = match self.value.filter(|_| is_live) {
+            Some(value) => Some(text(&value)?.into()),
+            None => None,
+        };
         Some(Listed {
-            value: None,
-            waited: std::time::Duration::ZERO,
-            lease_left: None,
             name: key.name,
             handle: key.id.to_string(),
             mode: Mode::from_code(&self.mode)?,
@@ -60,6 +66,12 @@ impl ListedRow {
                 pid: self.pid,
             }),
             age: Some(Duration::from_millis(self.age_ms)),
+            value,
+            waited: Duration::from_millis(self.waited_ms.unwrap_or(0)),
+            lease_left: self
+                .lease_left_ms
+                .filter(|_| is_live)
+                .map(Duration::from_millis),
             delay: self.delay_ms.map(Duration::from_millis),
             foreign: false,
         })

@@ -64,14 +64,6 @@ impl Postgres {
 
 #[async_trait]
 impl Backend for Postgres {
-    fn capabilities(&self) -> super::Capabilities {
-        super::Capabilities {
-            queue: Err("it is not built yet"),
-            detached: Err("it is not built yet"),
-            ..super::Capabilities::ALL
-        }
-    }
-
     async fn connect(&self) -> Result<()> {
         self.set_up().await
     }
@@ -124,11 +116,8 @@ impl QueueStore for Postgres {
 
 #[async_trait]
 impl RecordStore for Postgres {
-    async fn records(&self, _: &str) -> Result<Vec<(Name, String)>> {
-        Err(crate::Error::new(
-            crate::ErrorKind::Unfit,
-            "listing jobs is not built yet",
-        ))
+    async fn records(&self, prefix: &str) -> Result<Vec<(Name, String)>> {
+        self.list_records(prefix).await
     }
 
     async fn items(&self, name: &Name) -> Result<Vec<(Id, String)>> {

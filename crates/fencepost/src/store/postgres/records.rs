@@ -1,15 +1,35 @@
-//! Lists and deletes item records. Single records are read and written in batches.
+//! Lists records, and deletes item records. Single records are read and written in batches.
 
 use super::Postgres;
 use super::calls::{Argument, call, text, uuid};
 use crate::Result;
 use crate::id::Id;
 use crate::name::Name;
-use crate::store::{Reply, Request};
+use crate::store::Scope;
 
 const PAGE: usize = 1000;
 
 impl Postgres {
+    pub(super) async fn list_records(&self, prefix: &str) -> Result<Vec<(Name, String)>> {
+        self.require_current("lists of jobs").await?;
+        let (mut first, last) = Scope::Prefix(prefix).bounds();
+        let mut records = Vec::new();
+        loop {
+            let limit = Argument::Number(PAGE as i64);
+            let arguments = [Argument::Bytes(&first), Argument::Bytes(&last), limit];
+            let statement = call("list_records", &arguments);
+            let page: Vec<(String, String)> = self.connections.ask(&statement).await?;
+            for (name, record) in &page {
+                let name = text(name).and_then(|name| Name::new(&name).ok());
+                records.push(name.zip(text(record)).ok_or_else(|| self.bad_row())?);
+            }
+            match records.last().filter(|_| page.len() == PAGE) {
+                Some((name, _)) => first = [name.as_str().as_bytes(), &[0]].concat(),
+                None => return Ok(records),
+            }
+        }
+    }
+
     pub(super) async fn list_items(&self, name: &Name) -> Result<Vec<(Id, String)>> {
         let mut items: Vec<(Id, String)> = Vec::new();
         let mut has_more = self.is_current().await?;
@@ -38,16 +58,5 @@ impl Postgres {
             Argument::Texts(&records),
         ];
         self.perform("delete_items", &arguments).await
-    }
-
-    /// The answer to a request that a schema of version 1 has no function for, if it is one.
-    pub(super) async fn answer_on_old_schema(&self, request: &Request) -> Result<Option<Reply>> {
-        match request {
-            Request::WriteRecord { .. } => self.require_current().await.map(|()| None),
-            Request::ReadRecord { item: Some(_), .. } if !self.is_current().await? => {
-                Ok(Some(Reply::Record(None)))
-            }
-            _ => Ok(None),
-        }
     }
 }

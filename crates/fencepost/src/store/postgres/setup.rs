@@ -11,7 +11,7 @@ use tokio_postgres::error::SqlState;
 use super::Postgres;
 use super::calls::{call, uuid};
 use super::connection::Failure;
-use crate::store::{damaged, newer_format};
+use crate::store::{Reply, Request, damaged, newer_format};
 use crate::{Error, ErrorKind, Issuer, Result};
 
 const FORMAT: i64 = 1;
@@ -96,16 +96,29 @@ impl Postgres {
         })
     }
 
-    /// Migrates the schema if this role may. Locks work on every version, so it is no error if not.
+    /// Migrates the schema if this role may, and no long reader is in the way. Locks work on every
+    /// version, so it is no error if not.
     pub(super) async fn set_up(&self) -> Result<()> {
         let schema = self.find_or_create_schema().await?;
-        if schema.version < VERSION && self.connections.ask(IS_STANDBY).await? {
-            return Ok(());
+        if schema.version < VERSION && !self.connections.ask::<bool>(IS_STANDBY).await? {
+            drop(self.upgrade(schema, "new features").await);
         }
-        match self.upgrade(schema).await {
-            Err(error) if error.kind() == ErrorKind::Unreachable => Err(error),
-            _ => Ok(()),
-        }
+        Ok(())
+    }
+
+    /// The answer to a request that a schema of version 1 has no function for, if it is one.
+    pub(super) async fn answer_on_old_schema(&self, request: &Request) -> Result<Option<Reply>> {
+        let purpose = match request {
+            Request::WriteRecord { .. } => "job records",
+            Request::Add(new) if new.value.is_some() => "values",
+            Request::Move { .. } => "detached grants",
+            Request::ReadRecord { item: Some(_), .. } if !self.is_current().await? => {
+                return Ok(Some(Reply::Record(None)));
+            }
+            Request::SetWaited { .. } if !self.is_current().await? => return Ok(Some(Reply::Done)),
+            _ => return Ok(None),
+        };
+        self.require_current(purpose).await.map(|()| None)
     }
 
     /// Whether the schema has had every migration. It changes nothing.
@@ -116,20 +129,21 @@ impl Postgres {
         Ok(self.version.load(Ordering::Relaxed) >= VERSION)
     }
 
-    /// Migrates the schema, or says who must.
-    pub(super) async fn require_current(&self) -> Result<()> {
+    /// Migrates the schema, or says who must and why. `purpose` is a plural noun.
+    pub(super) async fn require_current(&self, purpose: &str) -> Result<()> {
         if self.version.load(Ordering::Relaxed) >= VERSION {
             return Ok(());
         }
-        self.upgrade(self.find_or_create_schema().await?).await
+        self.upgrade(self.find_or_create_schema().await?, purpose)
+            .await
     }
 
-    async fn upgrade(&self, mut schema: Schema) -> Result<()> {
+    async fn upgrade(&self, mut schema: Schema, purpose: &str) -> Result<()> {
         while schema.version < VERSION {
             let (owner, may_migrate): (String, bool) = self.connections.ask(OWNER).await?;
             if !may_migrate {
                 let cause = format!(
-                    "{self} has schema version {}, and job records need version {VERSION}",
+                    "{self} has schema version {}, and {purpose} need version {VERSION}",
                     schema.version
                 );
                 return Err(Error::new(ErrorKind::Denied, cause)

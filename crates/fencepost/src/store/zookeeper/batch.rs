@@ -5,13 +5,13 @@ use std::sync::Arc;
 use futures_util::future::{try_join, try_join_all};
 use zookeeper_client::Client;
 
-use super::Zookeeper;
 use super::error::{Failure, Outcome};
 use super::session::{EntryState, Session};
+use super::{NO_DETACHING, Zookeeper};
 use crate::id::Id;
 use crate::store::{EntryKey, NewEntry, Numbered, Reply, Request, in_order};
 use crate::sync::locked;
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 impl Zookeeper {
     pub(super) async fn answer_all(&self, batch: &[Request]) -> Result<Vec<Result<Reply>>> {
@@ -74,7 +74,12 @@ impl Zookeeper {
                 reply => reply,
             },
             Request::ReadPosition { key, quorum } => self.position(key, *quorum).await,
-            Request::SetWaited { .. } | Request::Move { .. } => unreachable!("it is not built yet"),
+            Request::SetWaited { key, waited } => {
+                let (client, state) = self.client_for(key.id).await?;
+                let was_there = self.tree(&client).set_waited(key, state, *waited).await?;
+                Ok(Reply::done_if(was_there))
+            }
+            Request::Move { .. } => Err(Error::new(ErrorKind::Unfit, NO_DETACHING).into()),
             Request::SetDelay { key, delay } => {
                 self.remember(key.id, |state| state.may_have_delay = true);
                 let (client, _) = self.client_for(key.id).await?;

@@ -154,8 +154,8 @@ impl Zookeeper {
         let tree = self.tree(&client);
         let meta = tree.cached_meta().await?;
         let seal = self.layout.seal(&meta);
-        let (mut ops, mut data) = (Vec::new(), Vec::new());
-        for part in parts {
+        let (mut ops, mut data) = (Vec::new(), vec![Vec::new(); parts.len()]);
+        for (part, data) in parts.iter().zip(&mut data) {
             let Step::Take(entry) = part.step else {
                 continue;
             };
@@ -167,13 +167,12 @@ impl Zookeeper {
             locked(&session.entries).insert(entry.key.id, state);
             if ops.is_empty() {
                 ops.extend(tree.unchanged(&meta, &seal));
-                // All entries of a store have the same owner.
-                data = super::to_json(&Details::new(&meta, &entry.owner));
             }
+            *data = super::to_json(&Details::new(&meta, entry));
         }
         let mut folders_at = Vec::new();
-        for part in parts {
-            folders_at.push(part.push_ops(&data, &mut ops));
+        for (part, data) in parts.iter().zip(&data) {
+            folders_at.push(part.push_ops(data, &mut ops));
         }
 
         let parts = parts.iter().zip(folders_at);

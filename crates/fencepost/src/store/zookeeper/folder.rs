@@ -12,7 +12,7 @@ use super::setup::Meta;
 use super::tree::Tree;
 use crate::Token;
 use crate::id::Id;
-use crate::store::{Owner, tokens_exhausted};
+use crate::store::{NewEntry, Owner, tokens_exhausted};
 
 pub(super) struct Folder {
     pub(super) path: String,
@@ -44,15 +44,22 @@ pub(super) struct Details {
     pub(super) offset: i64,
     host: String,
     pid: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) value: Option<String>,
+    /// Only the claim has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) waited_ms: Option<u64>,
 }
 
 impl Details {
-    pub(super) fn new(meta: &Meta, owner: &Owner) -> Self {
+    pub(super) fn new(meta: &Meta, entry: &NewEntry) -> Self {
         Self {
             issuer: meta.issuer.to_string(),
             offset: meta.offset,
-            host: owner.host.to_string(),
-            pid: owner.pid,
+            host: entry.owner.host.to_string(),
+            pid: entry.owner.pid,
+            value: entry.value.as_deref().map(String::from),
+            waited_ms: None,
         }
     }
 

@@ -67,6 +67,10 @@ impl Layout {
         format!("{}/locks", self.home)
     }
 
+    pub(super) fn records(&self) -> String {
+        format!("{}/records", self.home)
+    }
+
     pub(super) fn claims(&self) -> String {
         format!("{}/claims", self.home)
     }
@@ -99,7 +103,7 @@ impl Layout {
 
     pub(super) fn record(&self, name: &Name, item: Option<Id>) -> Result<String> {
         Ok(match item {
-            None => format!("{}/records/{}", self.home, in_bucket(self.plain(name)?)),
+            None => format!("{}/{}", self.records(), in_bucket(self.plain(name)?)),
             Some(id) => format!("{}/{}", self.items(name)?, in_bucket(&id.to_string())),
         })
     }

@@ -1,11 +1,16 @@
 //! Finds the locks in a scope, and describes their contenders.
 
+use std::collections::HashMap;
+use std::time::Duration;
+
+use futures_util::future::try_join;
 use zookeeper_client::Stat;
 
 use super::error::Outcome;
-use super::folder::{Folder, between};
+use super::folder::{Details, Folder, between};
 use super::layout::{Entry, path_problem, unescape};
 use super::tree::{Data, Tree};
+use crate::id::Id;
 use crate::name::Name;
 use crate::store::{Listed, Scope};
 use crate::{Mode, Token};
@@ -28,25 +33,29 @@ impl Tree<'_> {
             entries.map(move |entry| ((name, entry), folder.path_of(entry)))
         });
         let (entries, paths): (Vec<_>, Vec<_>) = entries.unzip();
-        let nodes = self.data_of_each(&paths).await?;
+        let (nodes, waits) = try_join(self.data_of_each(&paths), self.waits(&locks)).await?;
         let mut listed = Vec::new();
         for (((name, entry), path), node) in entries.into_iter().zip(&paths).zip(nodes) {
             if let Some(node) = node {
-                listed.push(self.describe(name, entry, path, &node, &now)?);
+                let waited = entry.id.and_then(|id| waits.get(&id).copied());
+                listed.push(Listed {
+                    waited: waited.unwrap_or_default(),
+                    ..self.describe(name, entry, path, &node, &now)?
+                });
             }
         }
         for (name, folder) in &locks {
             for delay in self.delays(folder).await? {
                 let unreadable = || self.damaged(format_args!("{} is unreadable", delay.path));
                 listed.push(Listed {
-                    value: None,
-                    waited: std::time::Duration::ZERO,
-                    lease_left: None,
                     name: name.clone(),
                     mode: Mode::from_code(&delay.marker.mode).ok_or_else(unreadable)?,
                     token: delay.marker.token.and_then(Token::new),
                     owner: Some(delay.marker.entry.owner()),
+                    value: None,
                     age: None,
+                    waited: Duration::ZERO,
+                    lease_left: None,
                     delay: Some(delay.left),
                     foreign: false,
                     handle: delay.path,
@@ -54,6 +63,28 @@ impl Tree<'_> {
             }
         }
         Ok(listed)
+    }
+
+    /// How long each entry that may hold had waited, from its claim.
+    async fn waits(&self, locks: &Locks) -> Outcome<HashMap<Id, Duration>> {
+        let mut ids = Vec::new();
+        for (_, folder) in locks {
+            let may_hold = |&(ahead, entry): &(usize, &Entry)| {
+                entry.mode == Mode::Shared || ahead < entry.mode.capacity()
+            };
+            let holders = folder.entries.iter().enumerate().take_while(may_hold);
+            ids.extend(holders.filter_map(|(_, entry)| entry.id));
+        }
+        let paths = Vec::from_iter(ids.iter().map(|&id| self.store.layout.claim(id)));
+        let claims = self.data_of_each(&paths).await?;
+        let mut waits = HashMap::new();
+        for ((id, path), claim) in ids.into_iter().zip(&paths).zip(claims) {
+            if let Some((data, _)) = claim {
+                let details: Details = self.parse_json(path, &data)?;
+                waits.extend(details.waited_ms.map(|ms| (id, Duration::from_millis(ms))));
+            }
+        }
+        Ok(waits)
     }
 
     fn describe(
@@ -69,23 +100,28 @@ impl Tree<'_> {
             .map(|_| self.details(path, data, stat))
             .transpose()?;
         Ok(Listed {
-            value: None,
-            waited: std::time::Duration::ZERO,
-            lease_left: None,
             name: name.clone(),
             handle: entry.node.clone(),
             mode: entry.mode,
             token: own.as_ref().map(|&(_, token)| token),
-            owner: own.map(|(details, _)| details.owner()),
+            owner: own.as_ref().map(|(details, _)| details.owner()),
+            value: own.and_then(|(details, _)| details.value).map(Into::into),
             age: Some(between(stat.ctime, now.mtime).unwrap_or_default()),
+            waited: Duration::ZERO,
+            // The servers do not tell when a session ends.
+            lease_left: None,
             delay: None,
             foreign: entry.id.is_none(),
         })
     }
 
-    async fn own_locks(&self, prefix: &str) -> Outcome<Locks> {
-        let top = self.store.layout.locks();
-        let buckets = self.children(&top).await?;
+    /// The names that start with `prefix` in the buckets below `top`, and the path of each.
+    pub(super) async fn names_below(
+        &self,
+        top: &str,
+        prefix: &str,
+    ) -> Outcome<(Vec<Name>, Vec<String>)> {
+        let buckets = self.children(top).await?;
         let buckets = Vec::from_iter(buckets.iter().map(|bucket| format!("{top}/{bucket}")));
         let (mut names, mut paths) = (Vec::new(), Vec::new());
         for (bucket, nodes) in buckets.iter().zip(self.children_of_each(&buckets).await?) {
@@ -99,6 +135,11 @@ impl Tree<'_> {
                 }
             }
         }
+        Ok((names, paths))
+    }
+
+    async fn own_locks(&self, prefix: &str) -> Outcome<Locks> {
+        let (names, paths) = self.names_below(&self.store.layout.locks(), prefix).await?;
         let children = self.children_of_each(&paths).await?;
         let mut locks = Vec::new();
         for ((name, path), children) in names.into_iter().zip(&paths).zip(children) {

@@ -54,6 +54,8 @@ use crate::{Finding, Issuer, Result, Token};
 /// The bytes that an entry and its claim add to a transaction, apart from their parents' paths.
 const NODE_BYTES: usize = 120;
 
+const NO_DETACHING: &str = "a ZooKeeper lock is an ephemeral node, which ends with the session of the process that made it";
+
 pub(super) fn from_url(url: &str) -> Result<Arc<dyn Backend>> {
     let url::Settings {
         label,
@@ -127,10 +129,9 @@ impl Backend for Zookeeper {
             Scheme::Kazoo => Err("with compat=kazoo, kazoo's lock would not honour it"),
         };
         Capabilities {
-            tokens: Ok(()),
             modes,
-            queue: Err("it is not built yet"),
-            detached: Err("it is not built yet"),
+            detached: Err(NO_DETACHING),
+            ..Capabilities::ALL
         }
     }
 
@@ -216,11 +217,9 @@ impl QueueStore for Zookeeper {
 
 #[async_trait]
 impl RecordStore for Zookeeper {
-    async fn records(&self, _: &str) -> Result<Vec<(Name, String)>> {
-        Err(crate::Error::new(
-            crate::ErrorKind::Unfit,
-            "listing jobs is not built yet",
-        ))
+    async fn records(&self, prefix: &str) -> Result<Vec<(Name, String)>> {
+        let client = self.admin_client().await?;
+        self.map_error(self.tree(&client).records(prefix).await)
     }
 
     async fn items(&self, name: &Name) -> Result<Vec<(Id, String)>> {

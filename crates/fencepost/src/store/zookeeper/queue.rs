@@ -8,6 +8,8 @@
 //! Each entry that joins a queue writes its name into the folder's data. The next one uses that to
 //! guess its predecessor without reading the queue, and checks the guess against the suffixes.
 
+use std::time::Duration;
+
 use futures_util::future::join;
 use zookeeper_client::{CreateMode, MultiWriteResult};
 
@@ -45,7 +47,7 @@ impl Tree<'_> {
         let mut is_first = layout.is_native() && self.store.queue_lengths.length(&key.name) == 0;
         let mut meta = self.cached_meta().await?;
         for round in 0..MOST_CONFLICTS {
-            let data = super::to_json(&Details::new(&meta, &entry.owner));
+            let data = super::to_json(&Details::new(&meta, entry));
             let seal = layout.seal(&meta);
             let mut ops = Vec::from(self.unchanged(&meta, &seal));
             ops.push(Op::Create(&claim, &data, CreateMode::Ephemeral));
@@ -127,6 +129,27 @@ impl Tree<'_> {
             self.commit(&ops[2..3]).await?;
         }
         Ok(outcome)
+    }
+
+    /// Writes the wait into the entry's claim, and says whether the entry was there. A write to the
+    /// entry itself would tell the next waiter that it is first.
+    pub(super) async fn set_waited(
+        &self,
+        key: &EntryKey,
+        state: EntryState,
+        waited: Duration,
+    ) -> Outcome<bool> {
+        let layout = &self.store.layout;
+        let (folder, claim) = (layout.folder(&key.name)?, layout.claim(key.id));
+        let Some((node, (data, _))) = state.node.zip(self.data(&claim).await?) else {
+            return Ok(false);
+        };
+        let mut details: Details = self.parse_json(&claim, &data)?;
+        details.waited_ms = Some(waited.as_millis() as u64);
+        let data = super::to_json(&details);
+        let entry = format!("{folder}/{node}");
+        let ops = [Op::Exists(&entry), Op::Set(&claim, &data)];
+        Ok(self.commit(&ops).await? == Commit::Done)
     }
 
     /// Removes an entry with its claim and marker, and says whether it was there.

@@ -82,6 +82,25 @@ impl Tree<'_> {
         Err(self.contended(&path))
     }
 
+    /// With `compat`, a name is stored without its first slash, and gets one if `prefix` has one.
+    pub(super) async fn records(&self, prefix: &str) -> Outcome<Vec<(Name, String)>> {
+        let layout = &self.store.layout;
+        let has_slash = !layout.is_native() && prefix.starts_with('/');
+        let (slash, prefix) = prefix.split_at(usize::from(has_slash));
+        self.barrier().await?;
+        let (names, paths) = self.names_below(&layout.records(), prefix).await?;
+        let nodes = self.data_of_each(&paths).await?;
+        let mut records = Vec::new();
+        for ((name, path), node) in names.into_iter().zip(&paths).zip(nodes) {
+            if let Some((data, _)) = node
+                && let Ok(name) = Name::new(&format!("{slash}{}", name.as_str()))
+            {
+                records.push((name, self.text(path, data)?));
+            }
+        }
+        Ok(records)
+    }
+
     /// Lists one bucket at a time, so that no reply outgrows `jute.maxbuffer`.
     pub(super) async fn items(&self, name: &Name) -> Outcome<Vec<(Id, String)>> {
         let top = self.store.layout.items(name)?;

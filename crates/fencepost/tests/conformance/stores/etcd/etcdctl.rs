@@ -14,7 +14,17 @@ use super::*;
 conforms!(
     EtcdSite::beside_etcdctl(),
     #[ignore = "needs etcd"]
-    [basics, cancellation, tokens, queue, once, faults, scale]
+    [
+        basics,
+        cancellation,
+        detached,
+        holding,
+        tokens,
+        queue,
+        once,
+        faults,
+        scale
+    ]
 );
 
 /// `etcdctl lock`, which prints its key when it is granted and holds until it is interrupted.

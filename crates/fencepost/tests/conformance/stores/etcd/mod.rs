@@ -4,6 +4,7 @@ mod access;
 mod cluster;
 mod etcdctl;
 mod keys;
+pub(super) mod moves;
 mod server;
 mod versions;
 
@@ -107,6 +108,8 @@ conforms!(
     [
         basics,
         cancellation,
+        detached,
+        holding,
         tokens,
         queue,
         modes,
@@ -117,6 +120,7 @@ conforms!(
     ]
 );
 
+moves::tests!(EtcdSite::new(), "detached", #[ignore = "needs etcd"]);
 super::fast_paths::tests!(EtcdSite::new(), #[ignore = "needs etcd"]);
 
 #[tokio::test]

@@ -129,6 +129,12 @@ async fn a_full_etcd_is_named_and_holders_still_renew_and_release() {
     let etcd = Etcd::start_with(&["--quota-backend-bytes=1000000"]);
     let store = open(&EtcdSite::on(&etcd)).await;
     let guard = hold(&store, "a", SHORT * 4).await;
+    let detached = store
+        .lock("c")
+        .ttl(LONG)
+        .acquire_detached(None)
+        .await
+        .unwrap();
     assert_eq!(finding(&store, "alarms").await.severity(), Severity::Ok);
     let filler = "x".repeat(100_000);
     eventually("etcd is full", || async {
@@ -143,7 +149,7 @@ async fn a_full_etcd_is_named_and_holders_still_renew_and_release() {
     .await;
 
     failure(
-        store.lock("b").try_acquire().await,
+        store.lock("b").ttl(LONG).try_acquire().await,
         ErrorKind::Io,
         "alarm disarm",
     );
@@ -152,6 +158,8 @@ async fn a_full_etcd_is_named_and_holders_still_renew_and_release() {
     assert!(alarms.detail().contains("NOSPACE"));
     guard.while_held(sleep(guard.ttl())).await.unwrap();
     guard.release().await.unwrap();
+    store.renew(&detached).await.unwrap();
+    store.release(&detached).await.unwrap();
     assert_eq!(states(&store, "").await, []);
 }
 

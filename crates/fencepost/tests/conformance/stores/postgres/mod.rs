@@ -1,6 +1,7 @@
 //! The Postgres store.
 
 mod connections;
+mod moves;
 mod rights;
 
 use std::time::Duration;
@@ -102,6 +103,8 @@ conforms!(
     [
         basics,
         cancellation,
+        detached,
+        holding,
         once,
         tokens,
         queue,
@@ -121,6 +124,8 @@ mod pgbouncer {
         [
             basics,
             cancellation,
+            detached,
+            holding,
             once,
             tokens,
             queue,

@@ -7,7 +7,8 @@ use super::PostgresSite;
 use crate::support::*;
 
 const USAGE: &str = "GRANT USAGE ON SCHEMA fencepost_store TO";
-const READERS: &str = "describe,entries_on,list,list_items,look,read_item,read_record,take_turns";
+const READERS: &str =
+    "describe,entries_on,list,list_items,list_records,look,read_item,read_record,take_turns";
 
 #[tokio::test]
 #[ignore = "needs Postgres"]

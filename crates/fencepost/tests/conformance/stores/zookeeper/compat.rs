@@ -124,7 +124,7 @@ macro_rules! shares_locks {
         conforms!(
             $site,
             #[ignore = "needs zookeeper"]
-            [basics, cancellation, once, tokens, queue, faults]
+            [basics, cancellation, holding, once, tokens, queue, faults]
         );
 
         #[tokio::test]

@@ -126,6 +126,7 @@ mod native {
         [
             basics,
             cancellation,
+            holding,
             once,
             tokens,
             queue,

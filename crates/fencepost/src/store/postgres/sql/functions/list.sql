@@ -4,6 +4,7 @@ CREATE OR REPLACE FUNCTION list(_first bytea, _last bytea) RETURNS json LANGUAGE
     SELECT coalesce(json_agg(listed ORDER BY token), '[]') FROM (
         SELECT encode(e.name, 'base64') AS name, e.id, e.mode, e.token, encode(e.host, 'base64') AS host,
             e.pid, millis(clock_timestamp() - e.added_at) AS age_ms,
+            encode(e.value, 'base64') AS value, e.waited_ms, millis(l.ends_at - clock_timestamp()) AS lease_left_ms,
             CASE WHEN e.revoked_at IS NOT NULL OR l.ended OR l.ends_at <= clock_timestamp() THEN
                 coalesce(millis(least(e.revoked_at, l.ends_at) + e.delay - clock_timestamp()), 0)
             END AS delay_ms
@@ -32,6 +33,7 @@ SELECT
     END AS state,
     CASE mode WHEN 'x' THEN 'exclusive' WHEN 's' THEN 'shared' ELSE 'permits' END AS mode,
     token, encode(host, 'escape') AS host, pid, added_at AS since,
-    CASE WHEN is_live THEN ends_at ELSE delay_ends_at END AS ends_at
+    CASE WHEN is_live THEN ends_at ELSE delay_ends_at END AS ends_at,
+    CASE getdatabaseencoding() WHEN 'UTF8' THEN convert_from(value, 'UTF8') ELSE encode(value, 'escape') END AS value
 FROM leased WHERE is_live OR delay_ends_at > statement_timestamp()
 WINDOW queue AS (PARTITION BY name ORDER BY is_live, token);

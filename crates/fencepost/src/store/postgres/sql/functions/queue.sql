@@ -147,6 +147,44 @@ BEGIN
     RETURN json_build_array(own.issuer, own.floor, tokens);
 END $$;
 
+-- Like add, and gives each entry its value in the same transaction.
+CREATE OR REPLACE FUNCTION add_with_values(
+    _names bytea[], _ids uuid[], _lease uuid, _mode text, _host bytea, _pid bigint, _only_if_empty boolean,
+    _values bytea[]
+) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    added json := add(_names, _ids, _lease, _mode, _host, _pid, _only_if_empty);
+BEGIN
+    UPDATE entries SET value = _values[array_position(_ids, id)] WHERE id = ANY (_ids) AND value IS NULL;
+    RETURN added;
+END $$;
+
+CREATE OR REPLACE FUNCTION set_waited(_name bytea, _id uuid, _waited_ms bigint) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    allowed boolean := require_writer();
+BEGIN
+    PERFORM wait_for_turns(ARRAY[_name]);
+    UPDATE entries SET waited_ms = _waited_ms WHERE id = _id AND is_live(_id);
+    RETURN CASE WHEN FOUND THEN '"done"' ELSE '"absent"' END;
+END $$;
+
+-- Puts an entry on another lease.
+CREATE OR REPLACE FUNCTION move_entry(_name bytea, _id uuid, _lease uuid) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    allowed boolean := require_writer();
+BEGIN
+    PERFORM wait_for_turns(ARRAY[_name]);
+    PERFORM FROM leases WHERE id = _lease AND NOT ended AND ends_at > clock_timestamp() FOR KEY SHARE;
+    IF NOT FOUND THEN
+        RETURN '"lease_ended"';
+    END IF;
+    -- If the old lease ran out before this commits, a waiter could end it and take the lock too.
+    -- The row lock makes that waiter wait.
+    PERFORM FROM leases WHERE id = (SELECT lease FROM entries WHERE id = _id) FOR SHARE;
+    UPDATE entries SET lease = _lease WHERE id = _id AND is_live(_id);
+    RETURN CASE WHEN FOUND THEN '"done"' ELSE '"absent"' END;
+END $$;
+
 -- Sets the lock-delay that follows if the entry is revoked or its lease ends.
 CREATE OR REPLACE FUNCTION arm(_name bytea, _id uuid, _delay_ms bigint) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE

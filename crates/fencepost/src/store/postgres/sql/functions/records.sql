@@ -56,6 +56,12 @@ BEGIN
     RETURN '"done"';
 END $$;
 
+-- One page of the locks' own records, in the order of their names.
+CREATE OR REPLACE FUNCTION list_records(_first bytea, _last bytea, _limit integer) RETURNS json LANGUAGE sql AS $$
+    SELECT coalesce(json_agg(json_build_array(encode(name, 'base64'), encode(record, 'base64')) ORDER BY name), '[]')
+    FROM (SELECT name, record FROM records WHERE name BETWEEN _first AND _last ORDER BY name LIMIT _limit) page
+$$;
+
 -- One page of a lock's items, in the order of their ids. _after is null for the first page.
 CREATE OR REPLACE FUNCTION list_items(_name bytea, _after uuid, _limit integer) RETURNS json LANGUAGE sql AS $$
     SELECT coalesce(json_agg(json_build_array(id, encode(record, 'base64')) ORDER BY id), '[]') FROM (

@@ -1,4 +1,4 @@
--- Version 2: a lock can have many item records beside its own record.
+-- Version 2: a lock can have many item records beside its own record, and an entry has a value.
 
 CREATE TABLE items (
     name   bytea NOT NULL,
@@ -6,3 +6,8 @@ CREATE TABLE items (
     record bytea NOT NULL,
     PRIMARY KEY (name, id)
 );
+
+-- Every client queues behind this change, so it soon gives way to a long reader such as pg_dump.
+SET LOCAL lock_timeout = '500ms';
+ALTER TABLE entries ADD value bytea, ADD waited_ms bigint;
+SET LOCAL lock_timeout = '3s';
