@@ -1,19 +1,22 @@
 //! `fencepost once`
 
-use std::time::Duration;
+mod not_due;
+
+use std::ffi::OsString;
+use std::time::{Duration, Instant};
 
 use fencepost::once::{Attempt, OnCrash, Once, Outcome, Period, Schedule, Settled};
 use fencepost::{ErrorKind, Guard, Lock, Sequencer, Store};
 
+use self::not_due::say_not_due;
+use super::job::{NOT_DONE, time};
 use crate::duration;
 use crate::failure::{Failure, Result};
 use crate::hold::{self, Purpose, Settings, waiting};
-use crate::output::{printable, say, say_lines};
+use crate::output::say;
 use crate::signals::Signals;
 use crate::store::StoreFlag;
 use crate::supervise::{self, Ended, Supervisor};
-
-const IDEMPOTENCY_KEY: &str = "FENCEPOST_IDEMPOTENCY_KEY";
 
 /// The exit codes of a command that could not be executed, or was not found.
 const NOT_STARTED: std::ops::RangeInclusive<u8> = 126..=127;
@@ -34,7 +37,7 @@ pub(crate) struct Args {
     job: String,
 
     /// minute, hour, day, week (ISO), month, or a duration
-    #[arg(long, value_name = "PERIOD", group = "period", value_parser = parse_every)]
+    #[arg(long, value_name = "PERIOD", group = "period")]
     every: Option<Schedule>,
 
     /// A period runs from one firing of this cron expression to the next
@@ -62,6 +65,14 @@ pub(crate) struct Args {
     )]
     on_crash: Policy,
 
+    /// Run nothing and exit 1 once N attempts at the period have failed or crashed, on any hosts
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), allow_negative_numbers = true)]
+    attempts: Option<u32>,
+
+    /// Run the period even if it is done, skipped or out of attempts
+    #[arg(long)]
+    force: bool,
+
     #[command(flatten)]
     flags: hold::Flags,
 }
@@ -72,28 +83,6 @@ enum Policy {
     Retry,
     /// Give the period up, which may lose them
     Skip,
-}
-
-fn parse_every(text: &str) -> Result<Schedule, String> {
-    if text
-        .trim()
-        .strip_suffix('M')
-        .is_some_and(|count| count.trim().parse::<u64>().is_ok())
-    {
-        return Err("M could be minutes or months: write m, or month".to_owned());
-    }
-    let text = text.trim().to_ascii_lowercase();
-    let length = match text.replace(' ', "").as_str() {
-        "month" | "monthly" | "1month" | "1mo" => return Ok(Schedule::monthly()),
-        "week" | "weekly" => "7d",
-        "day" | "daily" => "1d",
-        "hour" | "hourly" => "1h",
-        "minute" | "minutely" => "1m",
-        _ => &text,
-    };
-    let forms =
-        "give minute, hour, day, week, month or a duration such as 15m; for others, use --cron";
-    Schedule::every(duration::parse(length).map_err(|_| forms)?).map_err(|error| error.to_string())
 }
 
 impl Args {
@@ -112,7 +101,7 @@ impl Args {
 
 pub(super) async fn execute(args: Args, flag: &StoreFlag) -> Result<u8> {
     // Read the clock first, so that a slow store cannot push this start into the next period.
-    let period = args.period()?;
+    let (period, since) = (args.period()?, Instant::now());
     let mut settings = args.flags.resolve(args.job, Purpose::Efficiency)?;
     let mut supervisor = Supervisor::fork(&settings.command)?;
     let mut signals = Signals::catch()?;
@@ -129,6 +118,9 @@ pub(super) async fn execute(args: Args, flag: &StoreFlag) -> Result<u8> {
         period,
         policy: args.on_crash,
         keep: args.keep,
+        attempts: args.attempts,
+        force: args.force,
+        since,
     };
     let outcome = match settings.purpose {
         Purpose::Correctness => start.run(lock, |guard| Some(guard.sequencer())).await,
@@ -147,6 +139,9 @@ struct Start<'a> {
     period: Period,
     policy: Policy,
     keep: Option<Duration>,
+    attempts: Option<u32>,
+    force: bool,
+    since: Instant,
 }
 
 impl Start<'_> {
@@ -161,7 +156,13 @@ impl Start<'_> {
         if let Some(duration) = self.keep {
             job = job.keep(duration);
         }
-        job
+        if let Some(most) = self.attempts {
+            job = job.attempts(most);
+        }
+        if self.force {
+            job = job.force();
+        }
+        job.waiting_since(self.since)
     }
 
     async fn run<P: fencepost::Purpose>(
@@ -186,7 +187,10 @@ impl Start<'_> {
                 if !(settings.quiet && matches!(settled, Settled::Done(_))) {
                     say_not_due(name, &settled, &period);
                 }
-                return Ok(0);
+                return Ok(match settled {
+                    Settled::Exhausted(_) => NOT_DONE,
+                    _ => 0,
+                });
             }
         };
         if attempt.follows_crash() {
@@ -201,13 +205,17 @@ impl Start<'_> {
             Ok(command) => command,
             Err(failure) => return Err(cancel(attempt, failure, signals).await),
         };
-        command
-            .variables
-            .push((IDEMPOTENCY_KEY, Some(attempt.idempotency_key().into())));
+        command.variables.extend(variables(&attempt));
         match supervise::run(supervisor, command, guard, signals).await {
+            Ok(Ended::Exited(code)) if KILLED.contains(&code) => {
+                crash(attempt, code, signals).await;
+                Ok(code)
+            }
             Ok(Ended::Exited(code)) => finish(attempt, code, signals).await,
-            // The record stays "started", which means a crash.
-            Ok(Ended::OverLimit) => Err(hold::over_limit(settings)),
+            Ok(Ended::OverLimit) => {
+                crash(attempt, hold::OVER_LIMIT, signals).await;
+                Err(hold::over_limit(settings))
+            }
             Err(failure) if failure.is(ErrorKind::Io) => {
                 Err(cancel(attempt, failure, signals).await)
             }
@@ -223,6 +231,25 @@ async fn begin<P: fencepost::Purpose>(
 ) -> Result<Outcome<Attempt<P>>> {
     hold::check(store, settings).await?;
     waiting::explained(job.begin(), store, settings).await
+}
+
+/// `None` unsets what an enclosing job has set.
+fn variables<P: fencepost::Purpose>(attempt: &Attempt<P>) -> [(&'static str, Option<OsString>); 5] {
+    let period = attempt.period();
+    [
+        ("FENCEPOST_IDEMPOTENCY_KEY", Some(attempt.idempotency_key())),
+        ("FENCEPOST_ATTEMPT", Some(attempt.number().to_string())),
+        ("FENCEPOST_PERIOD_START", period.start().and_then(time)),
+        ("FENCEPOST_PERIOD_END", period.end().and_then(time)),
+        ("FENCEPOST_KEY", period.as_key().map(String::from)),
+    ]
+    .map(|(name, value)| (name, value.map(OsString::from)))
+}
+
+/// No one knows how far the command got. That is a crash even if this is not recorded.
+async fn crash<P: fencepost::Purpose>(attempt: Attempt<P>, code: u8, signals: &mut Signals) {
+    let recording = attempt.with_exit_code(code.into()).crash();
+    drop(signals.winding_up(recording).await);
 }
 
 /// Records that `failure` kept the command from starting.
@@ -243,12 +270,11 @@ async fn finish<P: fencepost::Purpose>(
     code: u8,
     signals: &mut Signals,
 ) -> Result<u8> {
+    let attempt = attempt.with_exit_code(code.into());
     let recording = async {
         match code {
             0 => attempt.succeed().await,
             _ if NOT_STARTED.contains(&code) => attempt.cancel().await,
-            // No one knows how far it got, so the record stays "started", which means a crash.
-            _ if KILLED.contains(&code) => Ok(()),
             _ => attempt.fail().await,
         }
     };
@@ -260,41 +286,4 @@ async fn finish<P: fencepost::Purpose>(
     Err(failure.hint(format_args!(
         "the command ended with code {code}, but the next start may take it for a crash"
     )))
-}
-
-fn say_not_due(job: &str, settled: &Settled, asked: &Period) {
-    let (message, recorded) = match settled {
-        Settled::Done(period) => (format!("is already done for {period}"), period),
-        Settled::Skipped(period) => {
-            let cause = "an attempt crashed, and its work may not have been done";
-            (format!("is skipped for {period}: {cause}"), period)
-        }
-        Settled::Superseded(period) => (
-            format!("was not run: it has moved on to {period}; is this host's clock slow?"),
-            period,
-        ),
-        _ => ("is not due".to_owned(), asked),
-    };
-    let mut lines = printable(format_args!("job {job:?} {message}"));
-    if let Some(hint) = explain_mismatch(recorded, asked) {
-        lines += &format!("\n  {}", printable(hint));
-    }
-    say_lines(lines);
-}
-
-/// Says why the recorded period has other boundaries than the flags would give on this host.
-fn explain_mismatch(recorded: &Period, asked: &Period) -> Option<String> {
-    let (job_zone, host_zone) = (recorded.zone()?, asked.zone()?);
-    let is_later_period = job_zone == host_zone && recorded.start() >= asked.end();
-    if recorded == asked || is_later_period {
-        return None;
-    }
-    Some(if job_zone == host_zone {
-        "that period is from an earlier schedule or zone; `fencepost job clear JOB` ends it now"
-            .to_owned()
-    } else {
-        format!(
-            "the job keeps its periods in {job_zone}; to use this host's zone, add --tz {host_zone}"
-        )
-    })
 }

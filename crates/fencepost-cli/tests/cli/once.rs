@@ -1,5 +1,7 @@
 //! `once` and `job`.
 
+mod job;
+
 use std::fs;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -173,6 +175,8 @@ fn bad_usage_is_named() {
         ("--every day --keep 1d", "cannot be used with"),
         ("--key k --keep 0", "no time"),
         ("--key k --on-crash ignore", "retry"),
+        ("--key k --attempts 0", "--attempts"),
+        ("--key k --attempts -1", "--attempts"),
         ("--key k --shared", "exclusive"),
     ] {
         once(&scratch, arguments, SEND).exits(64).says(words);
@@ -414,20 +418,42 @@ fn a_signal_cuts_short_an_ending_that_gets_no_answer() {
 
 #[test]
 #[ignore = "needs faketime"]
-fn the_guides_crontab_runs_each_job_once() {
+fn the_guides_crontab_runs_each_job_once_and_alerts_when_one_is_missed() {
     let (scratch, page) = (Scratch::new(), "docs/guides/cron-job.md");
-    let crontab = blocks(page, "crontab").concat();
-    let entries = crontab.lines().filter_map(|line| line.split_once("  "));
-    for (_schedule, command) in entries {
+    let crontabs = blocks(page, "crontab");
+    let [jobs, checks] = [0, 1].map(|at| {
+        let entries = crontabs[at]
+            .lines()
+            .filter_map(|line| line.split_once("  "));
+        Vec::from_iter(entries.map(|(_schedule, command)| command))
+    });
+    let at_nine = |line: &str| {
+        let mut host = scratch.command("faketime");
+        host.args([
+            "--exclude-monotonic",
+            "2027-01-04 09:00 UTC",
+            "sh",
+            "-c",
+            line,
+        ]);
+        host.env("TZ", "UTC").start()
+    };
+    for command in jobs {
         let (options, job) = command.split_once(" -- ").unwrap();
-        let script = format!(
-            "faketime --exclude-monotonic '2027-01-04 09:00' {options} -- echo {job} >> sent"
-        );
-        for host in [(); 3].map(|()| scratch.shell(&script).start()) {
-            host.exits(0);
+        for host in [(); 3].map(|()| at_nine(&format!("{options} -- echo {job} >> sent"))) {
+            assert!(!host.exits(0).stderr.contains("already done"));
         }
     }
     assert_eq!(sent(&scratch), ["send-report", "sync-orders"]);
-    let check = scratch.shell(&blocks(page, "sh")[0]).exits(0);
-    check.prints("done").says("cleared");
+
+    let [weekly, hourly] =
+        [0, 1].map(|at| checks[at].strip_prefix("fencepost job check ").unwrap());
+    job::check_at(&scratch, "2027-01-04 10:15", hourly, None);
+    job::check_at(&scratch, "2027-01-04 10:45", hourly, Some("missed"));
+    job::check_at(&scratch, "2027-01-11 10:45", weekly, None);
+    let mail = &blocks(page, "text")[0];
+    job::check_at(&scratch, "2027-01-11 11:45", weekly, Some(mail));
+
+    let by_hand = blocks(page, "sh")[0].replace("-- send-report", "-- echo again");
+    at_nine(&by_hand).exits(0).prints("done").prints("again");
 }

@@ -1,5 +1,6 @@
 //! Divides time into periods.
 
+use std::str::FromStr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -174,6 +175,45 @@ impl Schedule {
 
     pub(super) fn span_at(&self, moment: Timestamp, zone: &TimeZone) -> Result<Span> {
         self.rule.span_at(moment, zone).ok_or_else(no_period)
+    }
+}
+
+/// Reads `minute`, `hour`, `day`, `week`, `month`, `daily` and the like, or a length such as `15m`
+/// or bare seconds, in any letter case.
+///
+/// ```
+/// let schedule: fencepost::once::Schedule = "week".parse()?;
+/// # Ok::<(), fencepost::Error>(())
+/// ```
+impl FromStr for Schedule {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let count = text.trim().strip_suffix('M');
+        if count.is_some_and(|count| count.trim().parse::<u64>().is_ok()) {
+            return Err(Error::invalid("M could be minutes or months").hint("write m, or month"));
+        }
+        let word = text.trim().to_ascii_lowercase();
+        let length = match word.replace(' ', "").as_str() {
+            "month" | "monthly" | "1month" | "1mo" => return Ok(Self::monthly()),
+            "week" | "weekly" => Some(DAY * 7),
+            "day" | "daily" => Some(DAY),
+            "hour" | "hourly" => Some(HOUR),
+            "minute" | "minutely" => Some(HOUR / 60),
+            _ => {
+                // jiff wants a digit on both sides of the point, and a unit.
+                let zero = if word.starts_with('.') { "0" } else { "" };
+                let is_bare = word.chars().all(|c| c.is_ascii_digit() || c == '.');
+                let unit = if is_bare { "s" } else { "" };
+                parse_length(&format!("{zero}{}{unit}", word.trim_end_matches('.')))
+            }
+        };
+        Self::every(length.ok_or_else(|| {
+            Error::invalid(format_args!("unknown period {text:?}")).hint(
+                "give minute, hour, day, week, month or a duration such as 15m; \
+                 for others, use a cron expression",
+            )
+        })?)
     }
 }
 

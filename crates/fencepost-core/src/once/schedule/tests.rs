@@ -123,3 +123,21 @@ proptest! {
         prop_assert_eq!(span_at(span.end).start, span.end);
     }
 }
+
+#[test]
+fn a_period_is_read_as_people_type_it() {
+    let seconds = |text: &str| match text.parse::<Schedule>().ok()?.rule {
+        Rule::Every(length) => Some(length.as_secs_f64()),
+        _ => Some(f64::NAN),
+    };
+    let typed = [" Week ", "DAILY", "1 H", "1m30s", "90", "2.", ".5", ".5h"];
+    let lengths = [604_800.0, 86_400.0, 3600.0, 90.0, 90.0, 2.0, 0.5, 1800.0];
+    assert_eq!(typed.map(seconds), lengths.map(Some));
+    assert!(matches!(
+        "1 Month".parse::<Schedule>().unwrap().rule,
+        Rule::Monthly
+    ));
+    for text in ["", ".", "0", "-1h", "1M", "2 months", "fortnight", "1e3"] {
+        assert_eq!(seconds(text), None, "{text}");
+    }
+}
