@@ -62,6 +62,15 @@ async fn a_role_that_may_not_migrate_reads_and_locks_and_is_told_who_may() {
         owner.name()
     );
     assert!(error.to_string().contains(&advice), "{error}");
+    let with_value = store.lock("a").value("v").acquire().await.map(drop);
+    let detached = store.lock("a").acquire_detached(None).await.map(drop);
+    for refused in [with_value, detached] {
+        let error = refused.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Denied, "{error}");
+        assert!(error.to_string().contains(&advice), "{error}");
+    }
+    store.flush().await;
+    assert_eq!(store.list("").await.unwrap().len(), 3);
     assert_eq!(version(&database), "1");
 
     Store::open(&owner.url()).await.unwrap();
@@ -104,6 +113,35 @@ async fn reading_migrates_nothing() {
 
 #[tokio::test]
 #[ignore = "needs Postgres"]
+async fn a_long_reader_puts_the_migration_off_and_locks_go_on() {
+    let (database, owner, _) = first_version();
+    let database = std::sync::Arc::new(database);
+    let reader = database.clone();
+    let reading = std::thread::spawn(move || {
+        reader.sql(
+            "DO $$ BEGIN
+                 WHILE NOT EXISTS (SELECT FROM fencepost_store.entries WHERE name = 'a') LOOP
+                     PERFORM pg_sleep(0.05);
+                 END LOOP;
+             END $$",
+        )
+    });
+    let sleepers = "SELECT count(*) FROM pg_stat_activity
+        WHERE datname = current_database() AND wait_event = 'PgSleep'";
+    testkit::eventually("the reader has begun", || async {
+        database.sql(sleepers) == "1"
+    })
+    .await;
+
+    let store = Store::open(&owner.url()).await.unwrap();
+    assert_eq!(version(&database), "1");
+    let _ends_the_reader = store.lock("a").acquire().await.unwrap();
+    reading.join().unwrap();
+    run_job(&store).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
 async fn hosts_that_race_to_create_or_migrate_all_succeed() {
     for database in [Postgres::shared().database(), first_version().0] {
         let mut hosts = JoinSet::new();
@@ -137,6 +175,10 @@ async fn an_older_client_shares_the_migrated_store() {
     let guard = store.lock("a").acquire().await.unwrap();
     assert!(old(&add).contains("occupied"));
     guard.release().await.unwrap();
+    let lock = store.lock("a").value("pipeline 7");
+    let detached = lock.acquire_detached(None).await.unwrap();
+    assert!(old(&add).contains("occupied"));
+    store.release(&detached).await.unwrap();
     assert!(!old(&add).contains("occupied"));
     let busy = store.lock("a").try_acquire().await.unwrap_err();
     assert_eq!(busy.kind(), ErrorKind::Busy);

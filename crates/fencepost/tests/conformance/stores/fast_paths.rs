@@ -20,6 +20,7 @@ macro_rules! tests {
             joining_polling_and_being_granted_do_not_read_a_long_queue
             a_long_queue_keeps_its_order_as_waiters_leave_and_holders_are_revoked
             a_first_waiter_that_leaves_during_a_lock_delay_hands_nothing_over
+            a_holder_that_records_its_wait_hands_nothing_over
             a_holder_that_shares_the_lock_hands_nothing_over
             a_holder_in_a_tight_loop_cannot_keep_others_out_of_the_queue
             a_taken_lock_and_a_revoked_grant_spare_the_rest_of_their_batch
@@ -169,6 +170,26 @@ pub async fn a_first_waiter_that_leaves_during_a_lock_delay_hands_nothing_over(s
     drop(first.await);
     let _guard = soon(second).await.unwrap();
     assert!(revoked.elapsed() >= delay);
+}
+
+pub async fn a_holder_that_records_its_wait_hands_nothing_over(site: &impl RemoteSite) {
+    let (store, other) = (open(site).await, open(site).await);
+    let first = lock(&other).acquire().await.unwrap();
+    let second = queue_up(&other, lock(&store).lock_delay(SHORT * 30)).await;
+    let third = queue_up(&other, lock(&other)).await;
+    sleep(Duration::from_millis(300)).await;
+    first.release().await.unwrap();
+    let _second = soon(second).await.unwrap();
+    eventually("the wait is recorded", || async {
+        let holder = other.list("a").await.unwrap().remove(0);
+        holder.held_for() < holder.age()
+    })
+    .await;
+
+    // A waiter that took that write for a release would skip the lock-delay.
+    other.revoke("a").await.unwrap();
+    sleep(A_POLL).await;
+    assert!(!third.is_finished());
 }
 
 pub async fn a_holder_that_shares_the_lock_hands_nothing_over(site: &impl Site) {

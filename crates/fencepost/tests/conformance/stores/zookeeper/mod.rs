@@ -140,6 +140,15 @@ mod native {
 
 super::fast_paths::tests!(ZkSite::new(), #[ignore = "needs zookeeper"]);
 
+#[tokio::test]
+#[ignore = "needs zookeeper"]
+async fn a_detached_grant_is_refused_with_the_reason() {
+    let store = open(&ZkSite::new()).await;
+    let refused = store.lock("a").acquire_detached(None).await;
+    failure(refused, ErrorKind::Unfit, "ends with the session");
+    assert_eq!(states(&store, "").await, []);
+}
+
 /// What `examine` finds wrong under this check.
 async fn problems(site: &ZkSite, check: &str) -> Vec<String> {
     let findings = open(site).await.examine().await.unwrap();
