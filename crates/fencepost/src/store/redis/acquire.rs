@@ -30,12 +30,14 @@ enum Outcome {
 }
 
 impl Redis {
-    /// Whether the batched [`take_free`](Self::take_free) will do. It does not report the holder.
+    /// Whether the batched [`take_free`](Self::take_free) will do. It does not report the holder,
+    /// and stores no value.
     pub(super) fn is_first_try(&self, new: &NewEntry) -> bool {
         let is_new = |state: &LocalState| {
             !state.entries.contains_key(&new.key.id) && !state.yielded.contains_key(&new.key.name)
         };
         !self.settings.is_redlock()
+            && new.value.is_none()
             && self.first_waiter(&new.key.name).is_none()
             && is_new(&locked(&self.state))
     }
@@ -111,9 +113,7 @@ impl Redis {
         let Some((entry, lease)) = locked(&self.state).begin(new, self.disconnects()) else {
             return Ok(Outcome::Answered(Reply::LeaseEnded));
         };
-        let command = self
-            .layout()
-            .take(&new.key.name, &entry.label(lease.ttl), lease.ttl);
+        let command = self.layout().take(&entry, lease.ttl);
         let calls = self.ask_each(command.into());
         let won = |votes: &Votes<Option<Holder>>| votes.verdict(Option::is_none) == Verdict::Yes;
         let settled = |votes: &_| won(votes) || holder(votes).is_some();

@@ -59,8 +59,8 @@ impl Redis {
         match request {
             Request::Add(new) => self.add(new).await,
             Request::ReadPosition { key, .. } => self.read_position(key).await,
-            Request::SetWaited { .. } | Request::Move { .. } => unreachable!("it is not built yet"),
-            Request::SetDelay { .. } => Err(self.unsupported(NO_MODES)),
+            Request::Move { key, lease } => self.move_key(key, *lease).await,
+            Request::SetDelay { .. } | Request::SetWaited { .. } => Err(self.unsupported(NO_MODES)),
             Request::Remove(key) => Ok(self.remove(&[key]).await?.pop().unwrap_or(Reply::Absent)),
             Request::ReadRecord { name, item } => self.read(name, *item).await,
             Request::WriteRecord {

@@ -14,6 +14,9 @@ pub(super) const FORMAT: i64 = 1;
 /// All keys but the locks' own start with this.
 pub(super) const RESERVED: &str = "_fencepost:";
 
+/// What goes before a lock's key in the key of its record.
+pub(super) const RECORDS: &str = "_fencepost:record:";
+
 pub(super) struct Layout {
     pub(super) prefix: String,
     pub(super) database: u32,
@@ -28,8 +31,13 @@ impl Layout {
         [RESERVED, "label:", &self.prefix, name.as_str()].concat()
     }
 
+    /// It is no part of the label, where format 1 would take it for the end of the host's name.
+    pub(super) fn value(&self, name: &Name) -> String {
+        [RESERVED, "value:", &self.prefix, name.as_str()].concat()
+    }
+
     pub(super) fn record(&self, name: &Name) -> String {
-        format!("{RESERVED}record:{}", self.lock(name))
+        [RECORDS, &self.prefix, name.as_str()].concat()
     }
 
     pub(super) fn items(&self, name: &Name) -> String {
@@ -60,9 +68,9 @@ impl Layout {
         Err(Error::invalid(cause).hint("choose another name"))
     }
 
-    /// For SCAN: the keys of all names that start with `start`.
-    pub(super) fn pattern(&self, start: &str) -> String {
-        let mut pattern = String::new();
+    /// For SCAN: the keys of all names that start with `start`, with `kind` before each.
+    pub(super) fn pattern(&self, kind: &str, start: &str) -> String {
+        let mut pattern = kind.to_owned();
         for character in self.prefix.chars().chain(start.chars()) {
             if r"*?[]\".contains(character) {
                 pattern.push('\\');
@@ -73,8 +81,9 @@ impl Layout {
     }
 
     /// `None` for a key that no lock name leads to.
-    pub(super) fn name_of(&self, key: &[u8]) -> Option<Name> {
-        let name = str::from_utf8(key).ok()?.strip_prefix(&self.prefix)?;
+    pub(super) fn name_of(&self, kind: &str, key: &[u8]) -> Option<Name> {
+        let key = str::from_utf8(key).ok()?.strip_prefix(kind)?;
+        let name = key.strip_prefix(&self.prefix)?;
         Name::new(name).ok().filter(|name| self.check(name).is_ok())
     }
 }

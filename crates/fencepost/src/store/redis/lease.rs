@@ -62,11 +62,9 @@ impl Redis {
         entries: &[Entry],
         ttl: Duration,
     ) -> Vec<impl Future<Output = Result<Vec<bool>>> + use<>> {
-        let labels: Vec<_> = entries.iter().map(|entry| entry.label(ttl)).collect();
         let calls = self.nodes.iter().enumerate().map(|(at, node)| {
-            let keys = entries.iter().zip(&labels);
-            let keys =
-                keys.map(|(entry, label)| (&entry.key.name, label, !entry.is_confirmed_by(at)));
+            let keys = entries.iter();
+            let keys = keys.map(|entry| (entry, !entry.is_confirmed_by(at)));
             node.ask(self.layout().renew(keys, ttl))
         });
         calls.collect()

@@ -20,8 +20,8 @@ const LONGEST_DELIVERY: Duration = Duration::from_secs(3600);
 const KEYS_PER_SCAN: usize = 5000;
 const LOCKS_PER_SCRIPT: usize = 500;
 
-/// The holder, its milliseconds left (negative if it never expires), and its label.
-type KeyInfo = (String, i64, Option<String>);
+/// The holder, its milliseconds left (negative if it never expires), its label and its value.
+type KeyInfo = (String, i64, Option<String>, Option<String>);
 
 /// One node's answer for each lock that was asked for.
 type KeyInfos = Vec<Option<KeyInfo>>;
@@ -33,7 +33,7 @@ impl Redis {
                 self.layout().check(name)?;
                 vec![name.clone()]
             }
-            Scope::Prefix(start) => self.names(start).await?,
+            Scope::Prefix(start) => self.names("", start).await?,
         };
         let mut listed = Vec::new();
         for names in names.chunks(LOCKS_PER_SCRIPT) {
@@ -42,7 +42,7 @@ impl Redis {
                 // A key is listed unless it certainly lacks a majority: silent nodes may have it.
                 let holder = candidates(&votes, at).find(|(_, verdict)| *verdict != Verdict::No);
                 if let Some((info, _)) = holder.filter(|(info, _)| self.is_lock(info)) {
-                    listed.push(self.listed(name, info)?);
+                    listed.push(self.listed(name, info, lease_left(&votes, at, &info.0))?);
                 }
             }
         }
@@ -58,23 +58,28 @@ impl Redis {
         }
     }
 
-    pub(super) async fn revoke_key(&self, name: &Name, handle: &str) -> Result<bool> {
-        let (holder, ban) = handle.split_once(' ').unwrap_or((handle, ""));
-        let command =
-            self.layout()
-                .revoke(name, holder, ban.parse().ok().map(Duration::from_millis));
+    pub(super) async fn revoke_key(&self, name: &Name, holder: &str) -> Result<bool> {
+        // A revocation must outlast the holder's lease and the requests still on their way.
+        let found = self.describe(std::slice::from_ref(name)).await?;
+        let is_own = |(seen, _, label, _): &&KeyInfo| seen == holder && label.is_some();
+        let own = found.answers().flatten().flatten().filter(is_own);
+        let left = own.filter_map(|info| u64::try_from(info.1).ok()).max();
+        let ban = left.map(|left| Duration::from_millis(left) + LONGEST_DELIVERY);
+        let command = self.layout().revoke(name, holder, ban);
         let votes: Votes<Option<usize>> = self.ask_all(command, |_| false).await?;
         Ok(votes.answers().any(Option::is_some))
     }
 
     /// Scanning a majority is enough, since it overlaps the majority that has a lock's key.
-    async fn names(&self, start: &str) -> Result<Vec<Name>> {
-        let pattern = self.layout().pattern(start);
+    pub(super) async fn names(&self, kind: &str, start: &str) -> Result<Vec<Name>> {
+        let pattern = self.layout().pattern(kind, start);
         let scans = self.nodes.iter().map(|node| scan(node, &pattern)).collect();
         let votes = self.poll(GRACE, scans, |_| true).await;
         self.require_quorum(&votes)?;
         let keys = votes.answers().flatten();
-        let names: BTreeSet<_> = keys.filter_map(|key| self.layout().name_of(key)).collect();
+        let names: BTreeSet<_> = keys
+            .filter_map(|key| self.layout().name_of(kind, key))
+            .collect();
         Ok(names.into_iter().collect())
     }
 
@@ -87,26 +92,28 @@ impl Redis {
     }
 
     /// With a custom prefix, locks may lie among the user's data, which `revoke` must not delete.
-    fn is_lock(&self, (holder, left, _): &KeyInfo) -> bool {
+    fn is_lock(&self, (holder, left, ..): &KeyInfo) -> bool {
         self.layout().prefix == DEFAULT_PREFIX || *left >= 0 || Id::parse(holder).is_some()
     }
 
-    fn listed(&self, name: &Name, (holder, left, label): &KeyInfo) -> Result<Listed> {
+    fn listed(
+        &self,
+        name: &Name,
+        (holder, left, label, value): &KeyInfo,
+        lease_left: Option<Duration>,
+    ) -> Result<Listed> {
         let label = label
             .as_ref()
             .map(|text| Label::parse(text, self))
             .transpose()?;
         let left = Duration::from_millis(u64::try_from(*left).unwrap_or(0));
         Ok(Listed {
-            value: None,
-            waited: std::time::Duration::ZERO,
-            lease_left: None,
+            value: value.as_deref().map(Into::into),
+            // A label's age starts with the try that got the key.
+            waited: Duration::ZERO,
+            lease_left,
             name: name.clone(),
-            // A revocation must outlast the holder's lease and the requests still on their way.
-            handle: match label {
-                Some(_) => format!("{holder} {}", (left + LONGEST_DELIVERY).as_millis()),
-                None => holder.clone(),
-            },
+            handle: holder.clone(),
             mode: Mode::Exclusive,
             token: None,
             age: label
@@ -139,6 +146,16 @@ fn candidates(votes: &Votes<KeyInfos>, at: usize) -> impl Iterator<Item = (&KeyI
         .answers()
         .filter_map(move |locks| locks.get(at)?.as_ref());
     infos.map(move |info| (info, verdict_on(votes, at, &info.0)))
+}
+
+/// Until fewer than a majority have the holder's key. `None` if it never expires.
+fn lease_left(votes: &Votes<KeyInfos>, at: usize, holder: &str) -> Option<Duration> {
+    let infos = votes.answers().filter_map(|locks| locks.get(at)?.as_ref());
+    let own = infos.filter(|info| info.0 == holder);
+    let mut lefts: Vec<_> = own.filter_map(|info| u64::try_from(info.1).ok()).collect();
+    lefts.sort_unstable();
+    let left = lefts.get(lefts.len().saturating_sub(votes.majority()))?;
+    Some(Duration::from_millis(*left))
 }
 
 fn verdict_on(votes: &Votes<KeyInfos>, at: usize, holder: &str) -> Verdict {

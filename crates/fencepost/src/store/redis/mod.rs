@@ -5,6 +5,7 @@
 mod acquire;
 mod batch;
 mod connection;
+mod detached;
 mod diagnose;
 mod dialects;
 mod error;
@@ -131,7 +132,7 @@ impl Backend for Redis {
             tokens: Err(self.why_no_tokens()),
             modes: Err(NO_MODES),
             queue: Err(NO_MODES),
-            detached: Err("it is not built yet"),
+            detached: Ok(()),
         }
     }
 
@@ -190,6 +191,14 @@ impl LeaseStore for Redis {
         }
         Ok(())
     }
+
+    fn forget_lease(&self, lease: Id) {
+        locked(&self.state).close(lease);
+    }
+
+    async fn renew_detached(&self, _: Id, entry: &EntryKey, ttl: Duration) -> Result<bool> {
+        self.renew_detached_key(entry, ttl).await
+    }
 }
 
 #[async_trait]
@@ -210,11 +219,8 @@ impl QueueStore for Redis {
 
 #[async_trait]
 impl RecordStore for Redis {
-    async fn records(&self, _: &str) -> Result<Vec<(Name, String)>> {
-        Err(crate::Error::new(
-            crate::ErrorKind::Unfit,
-            "listing jobs is not built yet",
-        ))
+    async fn records(&self, prefix: &str) -> Result<Vec<(Name, String)>> {
+        self.list_records(prefix).await
     }
 
     async fn items(&self, name: &Name) -> Result<Vec<(Id, String)>> {

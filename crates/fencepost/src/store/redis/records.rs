@@ -8,7 +8,7 @@
 use std::fmt;
 
 use super::Redis;
-use super::layout::{FORMAT, parse_versioned};
+use super::layout::{FORMAT, RECORDS, parse_versioned};
 use super::quorum::{Verdict, Votes};
 use crate::Result;
 use crate::id::Id;
@@ -17,6 +17,8 @@ use crate::store::{EntryKey, Reply};
 
 /// Lua compares versions as doubles.
 const VERSIONS: u64 = 1 << 53;
+
+const RECORDS_PER_READ: usize = 256;
 
 /// One node's copy of a record. The default stands for a node that has none.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -89,6 +91,20 @@ impl Redis {
     pub(super) async fn read(&self, name: &Name, item: Option<Id>) -> Result<Reply> {
         let copies = self.copies(name, item, |_| true).await?;
         Ok(Reply::Record(latest_text(copies)))
+    }
+
+    pub(super) async fn list_records(&self, prefix: &str) -> Result<Vec<(Name, String)>> {
+        let mut records = Vec::new();
+        for names in self.names(RECORDS, prefix).await?.chunks(RECORDS_PER_READ) {
+            let command = self.layout().read_records(names);
+            let votes: Votes<Vec<Option<String>>> = self.ask_all(command, |_| true).await?;
+            for (at, name) in names.iter().enumerate() {
+                let values = votes.answers().filter_map(|all| all.get(at)?.as_deref());
+                let copies: Result<_> = values.map(|v| self.parse(name, Some(v))).collect();
+                records.extend(latest_text(copies?).map(|text| (name.clone(), text)));
+            }
+        }
+        Ok(records)
     }
 
     pub(super) async fn write(&self, write: Write<'_>) -> Result<Reply> {

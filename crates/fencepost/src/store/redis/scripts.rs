@@ -5,7 +5,8 @@
 //!
 //! In lua/common.lua, `holder` gives a key's value if that has the form of an id, and a digest of
 //! any other value or of a hash's fields, which is where Redisson keeps its holder. `round` gives a
-//! label's round if the label is that holder's.
+//! label's round if the label is that holder's. In lua/keep.lua, a request of an earlier round than
+//! the label's changes nothing.
 
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use redis::{Cmd, ToRedisArgs};
 
 use super::layout::{Label, Layout};
 use super::records::Stored;
+use super::state::Entry;
 use crate::id::Id;
 use crate::name::Name;
 use crate::store::EntryKey;
@@ -35,16 +37,18 @@ fn millis(span: Duration) -> String {
 }
 
 impl Layout {
-    fn keys(&self, name: &Name) -> [String; 2] {
-        [self.lock(name), self.label(name)]
+    fn keys(&self, name: &Name) -> [String; 3] {
+        [self.lock(name), self.label(name), self.value(name)]
     }
 
     /// Sets the key, or gives it a whole lease again if it has this id already. Answers nil; or the
     /// other holder, its milliseconds left, and whether it is foreign. If the grant was revoked, it
     /// sets nothing, and gives the grant's own id as the other holder.
-    pub(super) fn take(&self, name: &Name, label: &Label, ttl: Duration) -> Cmd {
-        let arguments = (label.id.to_string(), millis(ttl), label.to_string());
-        let keys = [self.lock(name), self.label(name), self.revoked(label.id)];
+    pub(super) fn take(&self, entry: &Entry, ttl: Duration) -> Cmd {
+        let (EntryKey { name, id }, label) = (&entry.key, entry.label(ttl).to_string());
+        let arguments = (id.to_string(), millis(ttl), label, entry.value());
+        let [lock, label, value] = self.keys(name);
+        let keys = [lock, label, self.revoked(id), value];
         eval(script!("keep", "take"), &keys, arguments)
     }
 
@@ -56,7 +60,7 @@ impl Layout {
     ) -> Cmd {
         let (mut keys, mut markers, mut arguments) = (Vec::new(), Vec::new(), Vec::new());
         for (name, label) in entries {
-            keys.extend(self.keys(name));
+            keys.extend([self.lock(name), self.label(name)]);
             markers.push(self.revoked(label.id));
             arguments.extend([label.id.to_string(), label.to_string()]);
         }
@@ -72,23 +76,32 @@ impl Layout {
     /// key is free and it was not revoked.
     pub(super) fn renew<'a>(
         &self,
-        entries: impl Iterator<Item = (&'a Name, &'a Label, bool)>,
+        entries: impl Iterator<Item = (&'a Entry, bool)>,
         ttl: Duration,
     ) -> Cmd {
         let (mut keys, mut arguments) = (Vec::new(), Vec::new());
-        for (name, label, may_take) in entries {
-            keys.extend(self.keys(name));
-            keys.push(self.revoked(label.id));
-            arguments.push((label.id.to_string(), label.to_string(), may_take));
+        for (entry, may_take) in entries {
+            let (EntryKey { name, id }, value) = (&entry.key, entry.value());
+            keys.extend([self.lock(name), self.label(name), self.revoked(id)]);
+            keys.extend((!value.is_empty()).then(|| self.value(name)));
+            let label = entry.label(ttl).to_string();
+            arguments.push((id.to_string(), label, value, may_take));
         }
         eval(script!("keep", "renew"), &keys, (arguments, millis(ttl)))
+    }
+
+    /// For a process that did not take the key. Answers whether the node has the entry.
+    pub(super) fn renew_detached(&self, key: &EntryKey, ttl: Duration) -> Cmd {
+        let arguments = (key.id.to_string(), millis(ttl));
+        eval(script!("renew_detached"), &self.keys(&key.name), arguments)
     }
 
     /// Deletes each key that is its entry's. Answers how many listeners were told, or nil.
     pub(super) fn release(&self, entries: &[&EntryKey]) -> Cmd {
         let locks = entries.iter().map(|key| self.lock(&key.name));
         let labels = entries.iter().map(|key| self.label(&key.name));
-        let keys = Vec::from_iter(locks.chain(labels));
+        let values = entries.iter().map(|key| self.value(&key.name));
+        let keys = Vec::from_iter(locks.chain(labels).chain(values));
         let ids: Vec<_> = entries.iter().map(|key| key.id.to_string()).collect();
         eval(
             include_str!("lua/release.lua"),
@@ -111,7 +124,7 @@ impl Layout {
         eval(script!("withdraw"), &self.keys(&key.name), arguments)
     }
 
-    /// Answers, for each lock, nil; or its holder, its milliseconds left, and its label or nil.
+    /// Answers, for each lock, nil; or its holder, its milliseconds left, its label and its value.
     pub(super) fn describe(&self, names: &[Name]) -> Cmd {
         let keys: Vec<_> = names.iter().flat_map(|name| self.keys(name)).collect();
         eval(script!("describe"), &keys, None::<&str>)
@@ -130,6 +143,12 @@ impl Layout {
             Some(item) => Cmd::hget(self.items(name), item.to_string()),
             None => Cmd::get(self.record(name)),
         }
+    }
+
+    /// Answers each lock's own record, or nil.
+    pub(super) fn read_records(&self, names: &[Name]) -> Cmd {
+        let keys: Vec<_> = names.iter().map(|name| self.record(name)).collect();
+        redis::cmd("MGET").arg(keys).clone()
     }
 
     /// For a single server. Answers whether it has the entry, whether the record was `previous` or

@@ -1,6 +1,7 @@
 //! This client's leases and their entries. The servers know only keys.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -9,6 +10,9 @@ use super::layout::Label;
 use crate::id::Id;
 use crate::name::Name;
 use crate::store::{EntryKey, NewEntry, Owner};
+
+/// The round of a detached grant: the highest that Lua counts exactly, so it outranks all tries.
+const DETACHED: u64 = (1 << 53) - 1;
 
 #[derive(Default)]
 pub(super) struct LocalState {
@@ -38,6 +42,7 @@ pub(super) struct Entry {
     /// Renewals in a row that could not tell whether it is held.
     pub(super) undecided_renewals: u8,
     owner: Owner,
+    value: Option<Arc<str>>,
     since: Instant,
 }
 
@@ -59,10 +64,19 @@ impl LocalState {
             confirmed: None,
             undecided_renewals: 0,
             owner: new.owner.clone(),
+            value: new.value.clone(),
             since: Instant::now(),
         };
         self.entries.insert(new.key.id, entry.clone());
         Some((entry, lease))
+    }
+
+    /// Puts a held entry on `lease`, in a round that the old lease's requests cannot affect.
+    pub(super) fn detach(&mut self, id: Id, lease: Id) -> Option<Entry> {
+        let entry = self.entries.get_mut(&id)?;
+        entry.confirmed.as_ref()?;
+        (entry.lease, entry.round) = (lease, DETACHED);
+        Some(entry.clone())
     }
 
     /// The entry that `copy` was made of, unless it has been removed or tried again since.
@@ -93,6 +107,11 @@ impl Entry {
             age_at_expiry: self.since.elapsed() + ttl,
             owner: self.owner.clone(),
         }
+    }
+
+    /// Empty if it has none.
+    pub(super) fn value(&self) -> &str {
+        self.value.as_deref().unwrap_or_default()
     }
 
     pub(super) fn is_confirmed_by(&self, node: usize) -> bool {

@@ -221,3 +221,60 @@ async fn a_revoked_grant_is_not_taken_again_by_any_copy_of_its_request() {
         fixture.holder(&[]).await;
     }
 }
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn a_late_request_of_the_old_lease_leaves_a_moved_grant_alone() {
+    let day = Duration::from_secs(86_400);
+    for fixture in fixtures() {
+        let holder = fixture.holder(&[]).await;
+        // It has the same entry and never hears of the move, like a request that is under way.
+        let late = Client {
+            entry: NewEntry {
+                value: Some("late".into()),
+                ..holder.entry.clone()
+            },
+            ..fixture.client(&[])
+        };
+        assert!(matches!(late.add().await, Reply::Queued(_)));
+
+        let (key, lease) = (holder.entry.key.clone(), Id::random());
+        holder.store.open_lease(lease, day).await.unwrap();
+        let moved = holder.send(Request::Move { key, lease }).await;
+        assert!(matches!(moved, Reply::Done));
+        late.store.renew(late.entry.lease, &[]).await.unwrap();
+        late.add().await;
+        holder.store.close_lease(holder.entry.lease).await.unwrap();
+
+        let renewed = late.store.renew_detached(lease, &late.entry.key, day * 2);
+        for (ttl, renewal) in [(day, None), (day * 2, Some(renewed))] {
+            if let Some(renewed) = renewal {
+                assert!(renewed.await.unwrap());
+            }
+            eventually("it has its lease, and its age", || async {
+                let listed = holder.store.list(Scope::Lock(&job())).await.unwrap();
+                listed[0].lease_left.unwrap() > ttl - day / 24 && listed[0].age.unwrap() < day / 24
+            })
+            .await;
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis"]
+async fn records_are_listed_in_pages_by_exact_prefix() {
+    let fill = "for n = 1, 600 do
+                  redis.call('SET', '_fencepost:record:lock:a*' .. n, '1 1 1 +' .. n)
+                end
+                redis.call('SET', '_fencepost:record:lock:ab', '1 1 1 +other')
+                redis.call('SET', '_fencepost:record:lock:a*deleted', '1 2 2 -')";
+    for fixture in fixtures() {
+        for node in 0..fixture.nodes.len() {
+            fixture.run(node, &["EVAL", fill, "0"]);
+        }
+        let records = fixture.client(&[]).store.records("a*").await.unwrap();
+        assert_eq!(records.len(), 600);
+        let is_own = |(name, text): &(Name, String)| name.as_str() == format!("a*{text}");
+        assert!(records.iter().all(is_own));
+    }
+}

@@ -1,10 +1,11 @@
 -- release
-local count, notified, owned = #KEYS / 2, {}, {}
+local count, notified, owned = #KEYS / 3, {}, {}
 for at, id in ipairs(redis.call('MGET', unpack(KEYS, 1, count))) do
   notified[at] = id == ARGV[at + 1] and 0
   if notified[at] then
     owned[#owned + 1] = KEYS[at]
     owned[#owned + 1] = KEYS[count + at]
+    owned[#owned + 1] = KEYS[2 * count + at]
   end
 end
 if owned[1] then redis.call('DEL', unpack(owned)) end

@@ -8,4 +8,4 @@ if not redis.call('SET', KEYS[1], id, 'NX', 'PX', ttl) then
     return {other, redis.call('PTTL', KEYS[1]), labelled and 0 or 1}
   end
 end
-keep(KEYS[1], KEYS[2], id, ttl, ARGV[3])
+keep(KEYS[1], KEYS[2], KEYS[4], id, ttl, ARGV[3], ARGV[4])

@@ -106,7 +106,7 @@ async fn severity(store: &Store, check: &str, words: &str) -> Severity {
 conforms!(
     RedisSite::on(Redis::shared()),
     #[ignore = "needs Redis"]
-    [basics, cancellation, once, faults, scale]
+    [basics, cancellation, holding, detached, once, faults, scale]
 );
 
 mod valkey {
@@ -115,6 +115,6 @@ mod valkey {
     conforms!(
         RedisSite::on(Redis::shared_valkey()),
         #[ignore = "needs Valkey"]
-        [basics, cancellation, once, faults]
+        [basics, cancellation, holding, detached, once, faults]
     );
 }

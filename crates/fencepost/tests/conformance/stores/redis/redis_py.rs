@@ -11,7 +11,7 @@ use super::*;
 conforms!(
     RedisSite::on(Redis::shared()).for_redis_py(),
     #[ignore = "needs Redis"]
-    [basics, cancellation, once, faults]
+    [basics, cancellation, holding, detached, once, faults]
 );
 
 /// A real redis-py `Lock`.

@@ -13,7 +13,7 @@ use super::*;
 conforms!(
     RedisSite::new(Redis::shared_nodes()),
     #[ignore = "needs Redis"]
-    [basics, cancellation, once, faults]
+    [basics, cancellation, holding, detached, once, faults]
 );
 
 fn five() -> [Redis; 5] {
