@@ -1,0 +1,10 @@
+/// <reference lib="esnext.disposable" preserve="true" />
+
+export { open, Store } from "./store.js";
+export { FencepostError, type ErrorCode } from "./errors.js";
+export { fence, type Entered, type Fence, type Mark, type WriteOptions } from "./fence.js";
+export type { Election, ElectionOptions } from "./election.js";
+export type { Attempt, DetachedGrant, Grant, GrantSet, HeldGrant } from "./grant.js";
+export type { Database, IsolationLevel, TransactionOptions, Work } from "./sql/index.js";
+export type * from "./jobs.js";
+export type * from "./types.js";
