@@ -36,6 +36,14 @@ fn once_at(scratch: &Scratch, utc: &str, zone: &str, arguments: &[&str]) -> Comm
     command
 }
 
+/// With a copy of a store that version 0.1.0 wrote.
+fn first_release() -> Scratch {
+    let scratch = Scratch::new();
+    let fixture = root().join("crates/fencepost/tests/formats/fixtures/1/sqlite.db");
+    fs::copy(fixture, scratch.path("locks.db")).unwrap();
+    scratch
+}
+
 fn sent(scratch: &Scratch) -> Vec<String> {
     scratch.read("sent").lines().map(String::from).collect()
 }
@@ -277,9 +285,7 @@ fn hosts_in_other_zones_follow_the_jobs_zone() {
 #[test]
 #[ignore = "needs faketime"]
 fn a_job_from_the_first_release_takes_the_hosts_zone_when_its_period_ends() {
-    let scratch = Scratch::new();
-    let fixture = root().join("crates/fencepost/tests/formats/fixtures/1/sqlite.db");
-    fs::copy(fixture, scratch.path("locks.db")).unwrap();
+    let scratch = first_release();
     let start = |utc, arguments| once_at(&scratch, utc, "Asia/Tokyo", arguments).exits(0);
     let weekly = &["--every", "week"];
     // The fixture's week ends at 09:00 on Monday in Tokyo.

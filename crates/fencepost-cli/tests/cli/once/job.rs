@@ -1,15 +1,14 @@
 //! Limits on attempts and waits, and `job list`, `history` and `check`.
 
-use std::fs;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use testkit::wait_until;
+use testkit::{Postgres, Proxy, wait_until};
 
-use super::{SEND, once, once_at, record, sent};
-use crate::docs::root;
+use super::{SEND, first_release, once, once_at, record, sent};
+use crate::docs::blocks;
 use crate::support::{Launch, Scratch};
 
 /// The named fields of each object that a command prints.
@@ -195,9 +194,7 @@ fn the_check_follows_the_jobs_zone_across_both_clock_changes() {
 #[test]
 #[ignore = "needs faketime"]
 fn a_job_from_the_first_release_is_listed_and_checked() {
-    let scratch = Scratch::new();
-    let fixture = root().join("crates/fencepost/tests/formats/fixtures/1/sqlite.db");
-    fs::copy(fixture, scratch.path("locks.db")).unwrap();
+    let scratch = first_release();
     let names = ["job", "state", "end", "duration_ms"];
     let expected = json!([["report", "done", "2023-11-20T00:00:00Z", null]]);
     assert_eq!(fields(&scratch, "list", &names), expected);
@@ -222,4 +219,59 @@ fn a_key_that_crashed_too_often_is_still_forgotten_in_time() {
     scratch.shell(&format!("{once} -- true")).exits(1);
     let later = format!("faketime --exclude-monotonic -f +1h {once} -- echo sent");
     scratch.shell(&later).exits(0).prints("sent");
+}
+
+#[test]
+#[ignore = "needs Postgres"]
+fn a_run_of_the_first_release_is_running_and_an_unreadable_record_hides_no_other() {
+    let database = Postgres::shared().database();
+    let scratch = Scratch::on(database.url());
+    once(&scratch, "--key k", "true").exits(0);
+    let _holders = ["running", "crashed"].map(|job| scratch.holder(job));
+    let holder = &scratch.json("list running --json")[0];
+    let started = json!({
+        "format": 1, "span": [0, 60_000, "started"], "keys": [], "last_key": null,
+        "host": holder["host"], "pid": holder["pid"], "updated": 5,
+    });
+    database.sql(&format!(
+        "INSERT INTO fencepost_store.records VALUES
+         ('running', '{started}'), ('crashed', '{started}'), ('newer', '{{\"format\":3}}')"
+    ));
+    let listed = scratch
+        .fencepost("job list --json")
+        .exits(78)
+        .says("upgrade");
+    let jobs: Vec<Value> = serde_json::from_str(&listed.stdout).unwrap();
+    let seen = jobs
+        .iter()
+        .map(|job| json!([job["job"], job["state"], job["running"]]));
+    let expected = json!([
+        ["crashed", "started", false],
+        ["newer", "unreadable", false],
+        ["report", "done", false],
+        ["running", "started", true]
+    ]);
+    assert_eq!(Value::from_iter(seen), expected);
+}
+
+#[test]
+#[ignore = "needs Postgres"]
+fn a_start_that_waits_for_its_store_does_not_run_a_period_that_is_over() {
+    let database = Postgres::shared().database();
+    let proxy = Proxy::to(Postgres::shared().port());
+    let scratch = Scratch::on(database.url_via(proxy.port()));
+    proxy.black_hole();
+    let start = once(&scratch, "--every 1s -w 1h", SEND).start();
+    wait_until("it connects", || proxy.connections() > 0);
+    std::thread::sleep(Duration::from_millis(1100));
+    proxy.heal();
+    start.exits(75).says("period ended");
+    assert!(!scratch.has("sent"));
+}
+
+#[test]
+fn the_references_example_prints_what_it_shows() {
+    let [script, shown] =
+        ["sh", "text"].map(|kind| blocks("docs/reference/jobs.md", kind).concat());
+    assert_eq!(Scratch::new().shell(&script).exits(0).stdout, shown);
 }

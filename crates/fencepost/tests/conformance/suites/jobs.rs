@@ -200,7 +200,8 @@ pub async fn jobs_are_listed_with_a_bounded_history<S: Site>(site: &impl Fn() ->
     ];
     assert_eq!(Vec::from_iter(seen), expected);
     assert!(store.clear_job("report").await.unwrap());
-    assert_eq!(store.jobs("").await.unwrap().len(), 3);
+    let all = tokio::spawn(async move { store.jobs("").await });
+    assert_eq!(all.await.unwrap().unwrap().len(), 3);
 }
 
 pub async fn clearing_one_key_spares_the_others<S: Site>(site: &impl Fn() -> S) {
