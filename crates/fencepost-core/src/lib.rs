@@ -8,6 +8,7 @@
 
 #[allow(missing_docs, missing_debug_implementations)]
 pub mod backend;
+pub mod document;
 mod error;
 pub mod fence;
 mod lock;

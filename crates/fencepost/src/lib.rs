@@ -54,6 +54,7 @@
 )]
 
 pub mod doctor;
+pub mod document;
 pub mod fence;
 mod store;
 mod sys;
@@ -91,4 +92,5 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/reference/library.md")]
 #[doc = include_str!("../../../docs/guides/leader.md")]
+#[doc = include_str!("../../../docs/guides/own-store.md")]
 struct Manual;

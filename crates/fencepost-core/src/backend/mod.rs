@@ -97,6 +97,12 @@ pub trait QueueStore: Sync {
     /// The most requests that [`apply`](QueueStore::apply) takes at once.
     fn batch_limit(&self) -> usize;
 
+    /// For a store that gains nothing from batches across locks: each batch is then for one lock,
+    /// and this many calls of [`apply`](QueueStore::apply) run at a time.
+    fn locks_at_once(&self) -> Option<usize> {
+        None
+    }
+
     /// Answers each request, in order, in as few round trips as the store allows.
     ///
     /// One call runs at a time. A batch need not be atomic. It has at most one request for each

@@ -103,6 +103,9 @@ pub enum Reply {
     /// There is no such entry on a live lease.
     Absent,
     Record(Option<String>),
+    /// Other writers came first, which is no failure. The request is sent again after this pause.
+    /// Only from a store with [`locks_at_once`](super::QueueStore::locks_at_once).
+    Contended(Duration),
 }
 
 impl Reply {

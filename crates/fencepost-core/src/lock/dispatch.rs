@@ -3,6 +3,8 @@
 //! One batch is in flight at a time. Whatever arrives meanwhile forms the next, so a lone caller
 //! never waits for a batch to fill.
 
+mod per_lock;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -136,6 +138,9 @@ impl Dispatcher {
     }
 
     async fn drain(&self) {
+        if let Some(at_once) = self.backend.locks_at_once() {
+            return Box::pin(self.drain_per_lock(at_once)).await;
+        }
         loop {
             match self.next() {
                 Next::Send(batch, limit) => self.deliver(&batch, limit).await,
@@ -337,7 +342,10 @@ async fn send_last(backend: Arc<dyn Backend>, mut calls: VecDeque<Call>) {
         let batch: Vec<_> = batch.into_iter().map(|call| call.request).collect();
         let attempt = || async {
             let replies = backend.apply(&batch).await?;
-            let mut errors = replies.into_iter().filter_map(Result::err);
+            let mut errors = replies.into_iter().filter_map(|reply| match reply {
+                Ok(Reply::Contended(_)) => Some(Error::new(ErrorKind::Unreachable, "contended")),
+                reply => reply.err(),
+            });
             errors.find(is_unreachable).map_or(Ok(()), Err)
         };
         drop(with_retries(&backend, attempt).await);

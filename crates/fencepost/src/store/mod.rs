@@ -28,6 +28,7 @@ pub(crate) use fencepost_core::backend::*;
 use tokio::runtime::Handle;
 
 pub(crate) use self::open::{Intent, exists, from_url};
+use crate::document::DocumentStore;
 use crate::{Error, ErrorKind, Result};
 
 /// Where locks live. Cheap to clone; clones share connections and leases.
@@ -55,6 +56,7 @@ impl Store {
     ///
     /// | URL | Cargo feature |
     /// |---|---|
+    /// | `memory:`, `memory:NAME`, [for tests](crate::document::MemoryStore) | None |
     /// | `sqlite:PATH`, `embedded` | `sqlite` |
     /// | `postgres://…`, as libpq reads it | `postgres` |
     /// | `etcd://HOST:PORT,…` | `etcd` |
@@ -103,6 +105,24 @@ impl Store {
             return Err(Error::new(ErrorKind::NotFound, cause));
         }
         Ok(Self::new(backend, url))
+    }
+
+    /// Like [`open`](Store::open), for a [store of your own](crate::document). Its
+    /// [`url`](Store::url) is empty.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> fencepost::Result<()> {
+    /// let store = fencepost::Store::from_documents(fencepost::document::MemoryStore::new()).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`open`](Store::open).
+    pub async fn from_documents(documents: impl DocumentStore) -> Result<Self> {
+        let backend = crate::document::backend(documents);
+        open::connect(&*backend).await?;
+        Ok(Self::new(backend, String::new()))
     }
 
     /// The store that this user or host has named, if any.

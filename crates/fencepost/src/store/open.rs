@@ -28,6 +28,9 @@ pub(crate) fn from_url(url: &str, intent: Intent) -> Result<(Arc<dyn Backend>, S
     }
     let (scheme, rest) = split_scheme(url.trim())?;
     let url = format!("{scheme}:{rest}");
+    if let Some(store) = crate::document::from_url(&scheme, rest) {
+        return Ok((store?, url));
+    }
     #[cfg(feature = "sqlite")]
     if scheme == "sqlite" {
         let store = super::sqlite::Sqlite::new(rest)?;

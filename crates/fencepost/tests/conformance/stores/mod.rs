@@ -2,6 +2,7 @@
 
 mod etcd;
 mod fast_paths;
+mod memory;
 mod postgres;
 mod redis;
 mod sqlite;

@@ -239,7 +239,8 @@ pub async fn none_is_skipped(site: &impl Site, listed: &[&str]) {
         queued = queued => queued,
     };
 
-    let is_remote = !site.url().starts_with("sqlite:");
+    let is_local = |scheme| site.url().starts_with(scheme);
+    let is_remote = !["sqlite:", "memory:", "table:"].into_iter().any(is_local);
     let applies = [
         ("basics", true),
         ("cancellation", true),
