@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod authority;
+mod indexer;
 mod renew_certificate;
 mod renew_with_lego;
 mod run;

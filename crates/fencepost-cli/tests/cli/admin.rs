@@ -34,6 +34,41 @@ fn list_shows_holders_and_waiters_by_prefix() {
 }
 
 #[test]
+fn list_shows_the_value_the_time_held_and_the_lease_left() {
+    let scratch = Scratch::new();
+    let first = scratch.holder("a");
+    let _second = scratch
+        .run("a --ttl 1h --value web2", "touch ready; await never")
+        .start();
+    scratch.await_contenders(2);
+    assert!(scratch.contenders()[1]["held_ms"].is_null());
+    let millis = |index: usize, field: &str| scratch.contenders()[index][field].as_u64().unwrap();
+    testkit::wait_until("a wait of a second", || millis(1, "age_ms") > 1500);
+    first.signal(rustix::process::Signal::TERM);
+    scratch.awaited("ready");
+    testkit::wait_until("the wait to be left out", || {
+        let holder = &scratch.contenders()[0];
+        holder["held_ms"].as_u64().unwrap() + 500 < holder["age_ms"].as_u64().unwrap()
+    });
+    assert!((3_000_000..=3_600_000).contains(&millis(0, "lease_left_ms")));
+    assert_eq!(scratch.contenders()[0]["value"], "web2");
+    scratch.fencepost("list").exits(0).prints("web2");
+}
+
+#[test]
+fn a_store_in_memory_is_refused() {
+    let scratch = Scratch::on(" Memory:".to_owned());
+    for command in [
+        "run a -- true",
+        "acquire a --ttl 1m",
+        "list --store memory:a",
+        "doctor",
+    ] {
+        scratch.fencepost(command).exits(64).says("exclude no one");
+    }
+}
+
+#[test]
 fn names_cannot_steer_the_terminal() {
     let scratch = Scratch::new();
     let _holder = scratch.holder("a\u{202e}b");

@@ -23,7 +23,7 @@ pub(crate) fn blocks(page: &str, language: &str) -> Vec<String> {
 }
 
 /// Each shell block that is followed by its output.
-fn examples(page: &str) -> Vec<(String, String)> {
+pub(crate) fn examples(page: &str) -> Vec<(String, String)> {
     let text = fs::read_to_string(root().join(page)).unwrap();
     let example = |rest: &str| {
         let (script, rest) = rest.split_once("```\n")?;

@@ -4,6 +4,7 @@
 
 use std::process::Command;
 
+use rustix::process::Signal;
 use testkit::Postgres;
 use testkit::etcd::Etcd;
 use testkit::redis::{self, Redis};
@@ -39,6 +40,36 @@ fn exclude_each_other(scratch: &Scratch, flags: &str) {
         scratch.touch(&format!("{name}.end"));
         running.exits(0);
         waiter.exits(0);
+    }
+}
+
+/// The old build knows no sets, values or detached grants, but must stay out of them.
+fn stays_out_of_newer_grants(scratch: &Scratch, flags: &str) {
+    let old_run = |lock: &str| shell(scratch, &format!("$OLD run {flags} -n {lock} -- true"));
+    let set = scratch.holder(&format!("{flags} b --and c --value web1:8080"));
+    for lock in ["b", "c"] {
+        old_run(lock).exits(75);
+    }
+    let pid = set.pid().as_raw_pid().to_string();
+    shell(scratch, "$OLD list").exits(0).prints(&pid);
+    set.signal(Signal::TERM);
+    set.exits(143);
+    old_run("c").exits(0);
+
+    let acquire = format!("acquire {flags} d --ttl 1h --value pipeline");
+    if scratch.store.starts_with("zk:") {
+        scratch.fencepost(&acquire).exits(78);
+        return;
+    }
+    let grant = scratch
+        .fencepost(&acquire)
+        .exits(0)
+        .stdout
+        .replace('\n', " ");
+    for (step, code) in [("renew", 75), ("release", 0)] {
+        old_run("d").exits(75);
+        shell(scratch, &format!("{grant} fencepost {step}")).exits(0);
+        old_run("d").exits(code);
     }
 }
 
@@ -93,7 +124,9 @@ fn mark(scratch: &Scratch, build: &str, fence: &str) -> String {
 }
 
 fn with_tokens(scratch: &Scratch) {
+    shell(scratch, "$OLD run a -- true && fencepost advance --above 5").exits(0);
     exclude_each_other(scratch, "");
+    stays_out_of_newer_grants(scratch, "");
     share_job_records(scratch);
     share_tokens_and_marks(scratch, "file");
 }
@@ -101,6 +134,7 @@ fn with_tokens(scratch: &Scratch) {
 fn without_tokens(url: String) {
     let scratch = Scratch::on(url);
     exclude_each_other(&scratch, "--for efficiency");
+    stays_out_of_newer_grants(&scratch, "--for efficiency");
     share_job_records(&scratch);
 }
 

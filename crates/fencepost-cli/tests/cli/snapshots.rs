@@ -91,7 +91,8 @@ impl Fields {
 #[test]
 fn the_json_fields_are_as_checked_in() {
     let (scratch, mut fields) = (Scratch::new(), Fields::default());
-    let _holders = ["--permits 2 a", "--lock-delay 60 b"].map(|flags| scratch.holder(flags));
+    let _holders =
+        ["--permits 2 a", "--lock-delay 60 b", "f --value v"].map(|flags| scratch.holder(flags));
     let script = "fencepost run --fence file c -- true
         fencepost once d --key k -- true
         fencepost once e --every day -- true
@@ -99,6 +100,7 @@ fn the_json_fields_are_as_checked_in() {
     scratch.shell(&format!("set -e\n{script}")).exits(0);
     for (command, arguments, code) in [
         ("list", "", 0),
+        ("leader", "f", 0),
         ("fence show", "file", 0),
         ("job show", "d", 0),
         ("job show", "e", 0),

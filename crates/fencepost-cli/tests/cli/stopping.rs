@@ -47,6 +47,40 @@ fn a_revoked_command_gets_term_and_then_all_get_kill() {
 }
 
 #[test]
+fn at_the_limit_all_are_gone_before_the_lock_passes_on() {
+    let scratch = Scratch::new();
+    let (run, family) = stubborn_family(&scratch, "--ttl 1h --kill-after 1s --max-hold 6s");
+    successor_finds_none(&scratch, "", family);
+    run.exits(124).says("--max-hold of 6s");
+    assert!(scratch.has("got-term"));
+}
+
+#[test]
+fn the_limit_holds_while_run_is_paused() {
+    let scratch = Scratch::new();
+    let (run, family) = stubborn_family(&scratch, "--ttl 1h --kill-after 1s --max-hold 6s");
+    run.signal(Signal::STOP);
+    wait_until("the family's end", || !family.into_iter().any(is_alive));
+    run.signal(Signal::CONT);
+    run.exits(124);
+    scratch.run("-n a", "true").exits(0);
+}
+
+#[test]
+fn the_limit_is_not_used_up_by_the_wait_and_hides_no_loss() {
+    let scratch = Scratch::new();
+    scratch.fencepost("acquire a --ttl 7s").exits(0);
+    scratch.run("--max-hold 5s a", "exit 3").exits(3);
+    let revoked = "fencepost revoke a; await never";
+    scratch.run("--ttl 1h --max-hold 5s a", revoked).exits(76);
+    for limit in ["0", "-1", "366d"] {
+        scratch
+            .run(&format!("--max-hold {limit} a"), "true")
+            .exits(64);
+    }
+}
+
+#[test]
 fn a_command_that_exits_cleanly_on_term_still_gives_76() {
     let scratch = Scratch::new();
     let script = "trap 'exit 0' TERM; fencepost revoke a; await never";

@@ -193,13 +193,21 @@ impl Running {
         String::from_utf8_lossy(&fs::read(&self.stdout).unwrap()).into_owned()
     }
 
+    fn stderr(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.stderr).unwrap()).into_owned()
+    }
+
+    #[track_caller]
+    pub(crate) fn await_stderr(&self, words: &str) {
+        wait_until(words, || self.stderr().contains(words));
+    }
+
     #[track_caller]
     pub(crate) fn exits(mut self, code: i32) -> Ended {
         wait_until("the exit", || self.child.try_wait().unwrap().is_some());
-        let stderr = String::from_utf8_lossy(&fs::read(&self.stderr).unwrap()).into_owned();
         let ended = Ended {
             stdout: self.stdout(),
-            stderr,
+            stderr: self.stderr(),
         };
         // What a shell would see.
         let status = self.child.wait().unwrap();

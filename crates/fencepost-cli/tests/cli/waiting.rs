@@ -37,11 +37,13 @@ fn the_conflict_code_replaces_no_other() {
 }
 
 #[test]
-fn waiters_run_in_order_and_in_silence() {
+fn quiet_waiters_run_in_order_and_in_silence() {
     let scratch = Scratch::new();
     let holder = scratch.holder("a");
     let waiters = [1, 2, 3].map(|number| {
-        let waiter = scratch.run("a", &format!("echo {number} >> order")).start();
+        let waiter = scratch
+            .run("-q a", &format!("echo {number} >> order"))
+            .start();
         scratch.await_contenders(number + 1);
         waiter
     });
@@ -51,6 +53,26 @@ fn waiters_run_in_order_and_in_silence() {
         assert_eq!(waiter.exits(0).stderr, "");
     }
     assert_eq!(scratch.read("order"), "1\n2\n3");
+}
+
+#[test]
+fn a_long_wait_says_once_whom_it_waits_for_unless_it_is_quiet() {
+    let scratch = Scratch::new();
+    let _holder = scratch.holder("a --value pipeline-41");
+    let quiet = ["run -q a -- true", "once a --key k --quiet -- true"];
+    let quiet = quiet.map(|line| scratch.fencepost(line).start());
+    scratch.await_contenders(3);
+    let ended = scratch.run("-w 12 a", "true").exits(75);
+    assert_eq!(ended.stderr.matches("waiting for lock").count(), 1);
+    assert_eq!(ended.stderr.matches("): pipeline-41").count(), 2);
+    ended.says(", for ").says("lease left");
+    assert_eq!(scratch.run("-q -n -E 0 a", "true").exits(0).stderr, "");
+    scratch.touch("done");
+    for waiter in quiet {
+        assert_eq!(waiter.exits(0).stderr, "");
+    }
+    let repeat = scratch.fencepost("once a --key k -q -- false").exits(0);
+    assert_eq!(repeat.stderr, "");
 }
 
 #[test]
