@@ -1,22 +1,23 @@
 //! The thread that does the background work of programs that have no async runtime.
 
-use std::sync::{OnceLock, mpsc};
+use std::sync::mpsc;
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use tokio::runtime::{Builder, Handle};
 
+use super::fork::PerProcess;
+
 /// How long a drop waits for the store.
 const DROP_LIMIT: Duration = Duration::from_secs(3);
 
-static BACKGROUND: OnceLock<(Handle, ThreadId)> = OnceLock::new();
+static BACKGROUND: PerProcess<(Handle, ThreadId)> = PerProcess::new(|| {
+    start().unwrap_or_else(|error| panic!("cannot start Fencepost's thread: {error}"))
+});
 
-/// Starts the thread at first use. It runs until the process ends.
-pub(crate) fn runtime() -> &'static Handle {
-    let (runtime, _) = BACKGROUND.get_or_init(|| {
-        start().unwrap_or_else(|error| panic!("cannot start Fencepost's thread: {error}"))
-    });
-    runtime
+/// Starts the thread at first use, and again in a forked child. It runs until the process ends.
+pub fn runtime() -> &'static Handle {
+    &BACKGROUND.get().0
 }
 
 fn start() -> std::io::Result<(Handle, ThreadId)> {
@@ -35,14 +36,14 @@ pub(crate) fn may_block_here() -> bool {
         return true;
     };
     BACKGROUND
-        .get()
+        .existing()
         .is_some_and(|(own, thread)| own.id() == current.id() && *thread != thread::current().id())
 }
 
 /// Blocks until `release` ends, if `runtime` is this thread's. That one is never shut down, so
 /// nothing else would keep `main` from returning first.
 pub(crate) fn wait_for_release(runtime: &Handle, release: impl Future + Send + 'static) {
-    let Some((own, thread)) = BACKGROUND.get() else {
+    let Some((own, thread)) = BACKGROUND.existing() else {
         return;
     };
     if own.id() != runtime.id() || *thread == thread::current().id() {

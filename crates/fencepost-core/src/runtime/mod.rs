@@ -2,6 +2,7 @@
 
 mod background;
 pub mod blocking;
+pub mod fork;
 mod sync;
 
 use std::time::Duration;
@@ -11,6 +12,7 @@ use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
+pub use self::background::runtime as background_runtime;
 pub use self::sync::{OwnedTask, locked};
 
 /// Runs a store's renewals and requests. It is tokio's, except in the simulation, which pauses them.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Mutex;
 
+use crate::runtime::fork::PerProcess;
 use crate::runtime::locked;
 use crate::{Error, Result};
 
@@ -83,13 +84,13 @@ pub struct Issuer(#[doc(hidden)] pub Id);
 
 /// The names of the stores that this process has used. A sequencer has only the issuer's id, which
 /// tells a person nothing.
-static STORE_NAMES: Mutex<Vec<(Issuer, String)>> = Mutex::new(Vec::new());
+static STORE_NAMES: PerProcess<Mutex<Vec<(Issuer, String)>>> = PerProcess::new(Mutex::default);
 
 impl Issuer {
     /// Notes which store this is the issuer of, for [`store_name`](Self::store_name).
     #[doc(hidden)]
     pub fn name_store(self, store: &dyn fmt::Display) {
-        let mut names = locked(&STORE_NAMES);
+        let mut names = locked(STORE_NAMES.get());
         if !names.iter().rev().any(|(issuer, _)| *issuer == self) {
             names.push((self, store.to_string()));
         }
@@ -98,7 +99,7 @@ impl Issuer {
     /// The store's name, without secrets, if this process got the issuer from that store.
     #[doc(hidden)]
     pub fn store_name(self) -> Option<String> {
-        let names = locked(&STORE_NAMES);
+        let names = locked(STORE_NAMES.get());
         let known = names.iter().find(|(issuer, _)| *issuer == self);
         known.map(|(_, name)| name.clone())
     }

@@ -13,6 +13,7 @@ use super::error::OrCannot;
 use super::paths::{Paths, TargetKind};
 use super::task::Cancellation;
 use crate::id::Id;
+use crate::sync::fork::PerProcess;
 use crate::sync::locked;
 use crate::{Error, ErrorKind, Result};
 
@@ -131,8 +132,9 @@ pub(super) fn publish(epoch: &Epoch, entry: &Path, cancellation: &Cancellation) 
 /// Keeps a dropped write from landing after the same grant's next one. It plays no part in
 /// fencing, and entering never takes it.
 fn publish_lock(epoch: &Epoch) -> &'static Mutex<()> {
-    static LOCKS: [Mutex<()>; 64] = [const { Mutex::new(()) }; 64];
+    static LOCKS: PerProcess<[Mutex<()>; 64]> = PerProcess::new(|| [const { Mutex::new(()) }; 64]);
+    let locks = LOCKS.get();
     let mut hasher = DefaultHasher::new();
     epoch.label.hash(&mut hasher);
-    &LOCKS[hasher.finish() as usize % LOCKS.len()]
+    &locks[hasher.finish() as usize % locks.len()]
 }

@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 use super::connection::{Location, OpenFile};
 use super::tables::Tables;
 use super::watch;
+use crate::sync::fork::ClosedBeforeFork;
 use crate::{Error, ErrorKind, Result};
 
 const STAY_AWAKE: Duration = Duration::from_micros(100);
@@ -33,9 +34,9 @@ impl Worker {
     pub(super) fn start(location: Location) -> Result<Self> {
         let (sender, jobs) = mpsc::channel::<Job>();
         let serve = move || {
-            let mut file = None;
+            let file = ClosedBeforeFork::default();
             while let Some(job) = next_job(&jobs) {
-                job(&mut file, &location);
+                file.with(|slot| job(slot, &location));
             }
         };
         match std::thread::Builder::new()
