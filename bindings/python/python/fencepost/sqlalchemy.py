@@ -1,0 +1,153 @@
+"""Fenced transactions for SQLAlchemy 2."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+)
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from sqlalchemy import Connection, Engine, make_url, text
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.orm import Session, scoped_session, sessionmaker
+
+from . import _options
+from ._errors import InvalidInput
+from ._grant import Grant, GrantSet
+from ._sql import Plan, Statement
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import (
+        AsyncConnection,
+        AsyncEngine,
+        AsyncSession,
+        async_scoped_session,
+        async_sessionmaker,
+    )
+
+__all__ = ["transaction", "transaction_async"]
+
+_S = TypeVar("_S", bound=Session)
+_A = TypeVar("_A", bound="AsyncSession")
+
+
+@overload
+def transaction(
+    source: Engine | Connection, grant: Grant | GrantSet
+) -> AbstractContextManager[Connection]: ...
+@overload
+def transaction(
+    source: sessionmaker[_S] | scoped_session[_S] | _S, grant: Grant | GrantSet
+) -> AbstractContextManager[_S]: ...
+def transaction(source: Any, grant: Grant | GrantSet) -> AbstractContextManager[Any]:
+    """Takes the place of ``source.begin()``, and fences that transaction.
+
+    An engine or a connection gives the block a connection; a session or its factory gives it a
+    session. The first transaction of a grant enters the fence. ``Stale`` means that a newer grant
+    has entered, and that nothing was written. Nothing stays on the connection afterwards.
+    """
+    return _transaction(source, grant)
+
+
+@contextmanager
+def _transaction(
+    source: object, grant: Grant | GrantSet
+) -> Iterator[Connection | Session]:
+    with ExitStack() as stack:
+        if isinstance(source, Engine):
+            source = stack.enter_context(source.connect())
+        elif isinstance(source, sessionmaker):
+            source = stack.enter_context(source())
+        elif isinstance(source, scoped_session):
+            source = source()
+        if not isinstance(source, (Connection, Session)):
+            raise _options.wrong_type(
+                "source", "an engine, connection or session", source
+            )
+        plan = _plan(source, grant)
+        with plan.translating(DBAPIError):
+            _enter(source, plan)
+            with source.begin():
+                _execute(source, plan.presenting())
+                yield source
+
+
+@overload
+def transaction_async(
+    source: AsyncEngine | AsyncConnection, grant: Grant | GrantSet
+) -> AbstractAsyncContextManager[AsyncConnection]: ...
+@overload
+def transaction_async(
+    source: async_sessionmaker[_A] | async_scoped_session[_A] | _A,
+    grant: Grant | GrantSet,
+) -> AbstractAsyncContextManager[_A]: ...
+def transaction_async(
+    source: Any, grant: Grant | GrantSet
+) -> AbstractAsyncContextManager[Any]:
+    """As ``transaction``."""
+    return _transaction_async(source, grant)
+
+
+@asynccontextmanager
+async def _transaction_async(
+    source: object, grant: Grant | GrantSet
+) -> AsyncIterator[AsyncConnection | AsyncSession]:
+    # Here, since it needs greenlet, which a program that blocks may not have.
+    from sqlalchemy.ext import asyncio
+
+    async with AsyncExitStack() as stack:
+        if isinstance(source, asyncio.AsyncEngine):
+            source = await stack.enter_async_context(source.connect())
+        elif isinstance(source, asyncio.async_sessionmaker):
+            source = await stack.enter_async_context(source())
+        elif isinstance(source, asyncio.async_scoped_session):
+            source = source()
+        if not isinstance(source, (asyncio.AsyncConnection, asyncio.AsyncSession)):
+            raise _options.wrong_type(
+                "source", "an async engine, connection or session", source
+            )
+        plan = await source.run_sync(_plan, grant)
+        with plan.translating(DBAPIError):
+            await source.run_sync(_enter, plan)
+            async with source.begin():
+                await source.run_sync(_execute, plan.presenting())
+                yield source
+
+
+def _plan(source: Connection | Session, grant: Grant | GrantSet) -> Plan:
+    engine = (source.get_bind() if isinstance(source, Session) else source).engine
+    return Plan(grant, engine.dialect.name, engine, ":sequencer")
+
+
+def _enter(source: Connection | Session, plan: Plan) -> None:
+    if plan.must_enter():
+        with source.begin():
+            _execute(source, plan.entering())
+        plan.entered()
+
+
+def _execute(source: Connection | Session, statements: list[Statement]) -> None:
+    connection = source.connection() if isinstance(source, Session) else source
+    if getattr(connection.connection.dbapi_connection, "autocommit", False) is True:
+        raise InvalidInput(
+            "a connection in AUTOCOMMIT has no transaction to fence\n"
+            '  use execution_options(isolation_level="READ COMMITTED")'
+        )
+    for sql, parameters in statements:
+        connection.execute(text(sql), parameters)
+
+
+def _store_url(rendered: str) -> str:
+    """In SQLAlchemy's URLs, three slashes start a relative path."""
+    url = make_url(rendered)
+    return (
+        f"sqlite:{url.database or ''}"
+        if url.get_backend_name() == "sqlite"
+        else rendered
+    )

@@ -1,0 +1,140 @@
+import contextlib
+import faulthandler
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import uuid
+
+import psycopg
+import pytest
+import servers
+
+import fencepost
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """A folder and a home of its own. A test that hangs is failed by an alarm."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for variable in list(os.environ):
+        if variable.startswith(("FENCEPOST_", "_FENCEPOST_", "PG")):
+            monkeypatch.delenv(variable)
+
+    def hung(*_):
+        faulthandler.dump_traceback(sys.__stderr__)
+        pytest.fail("the test hangs")
+
+    signal.signal(signal.SIGALRM, hung)
+    signal.alarm(120)
+    yield
+    signal.alarm(0)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with servers.postgres() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def redis():
+    with servers.redis() as url:
+        yield url
+
+
+@pytest.fixture
+def url(request, tmp_path):
+    """A store's URL: SQLite's, unless the test is parametrized with a server."""
+    kind = getattr(request, "param", "sqlite")
+    if kind == "sqlite":
+        return f"sqlite:{tmp_path}/locks.db"
+    return request.getfixturevalue(kind)
+
+
+@pytest.fixture
+def store(url):
+    return fencepost.open(url)
+
+
+@pytest.fixture
+def name():
+    return f"lock-{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def database(postgres):
+    """The URL of a new database, whose table `certs` is guarded by the lock `cert:{domain}`."""
+    name = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(postgres, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    url = f"{postgres.rpartition('/')[0]}/{name}"
+    with psycopg.connect(url) as connection:
+        connection.execute("CREATE TABLE certs (domain text PRIMARY KEY, cert text)")
+        connection.execute("INSERT INTO certs VALUES ('shop', 'old'), ('blog', 'old')")
+    guard = ["fencepost", "fence", "guard", url, "certs", "--lock", "cert:{domain}"]
+    subprocess.run(guard, check=True)
+    return url
+
+
+@pytest.fixture
+def cert(database):
+    def read(domain="shop"):
+        with psycopg.connect(database) as connection:
+            query = "SELECT cert FROM certs WHERE domain = %s"
+            return connection.execute(query, [domain]).fetchone()[0]
+
+    return read
+
+
+class Program(subprocess.Popen):
+    def line(self):
+        return self.stdout.readline().strip()
+
+    def go_on(self):
+        self.stdin.write("\n")
+        self.stdin.flush()
+
+    def finish(self, code=0):
+        self.stdin.close()
+        output = self.stdout.read()
+        assert self.wait() == code, output
+        return output.strip()
+
+
+@pytest.fixture
+def start(url, name):
+    """Starts a process with the store and the lock's name in its environment."""
+    programs = []
+
+    def start(*command, **variables):
+        environment = os.environ | {"FENCEPOST_STORE": url, "LOCK": name} | variables
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        programs.append(
+            Program(command, env=environment, start_new_session=True, **pipes)
+        )
+        return programs[-1]
+
+    yield start
+    for program in programs:
+        with program, contextlib.suppress(ProcessLookupError):
+            if program.returncode is None:
+                os.killpg(program.pid, signal.SIGKILL)
+
+
+@pytest.fixture
+def python(start):
+    """Starts a Python program that has `store` and `name`."""
+    prelude = (
+        "import fencepost, os, signal, sys, threading, time\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "store, name = fencepost.open(), os.environ['LOCK']\n"
+    )
+
+    def python(code, **variables):
+        program = prelude + textwrap.dedent(code)
+        return start(sys.executable, "-u", "-c", program, **variables)
+
+    return python

@@ -1,0 +1,68 @@
+"""Real servers on loopback, for the tests and the benchmark."""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+
+def until(condition, what="the condition", limit=60):
+    deadline = time.monotonic() + limit
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.01)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextlib.contextmanager
+def serving(command, probe, stop=signal.SIGTERM, **options):
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+
+    def is_ready():
+        assert server.poll() is None, f"{command[0]} has ended"
+        return subprocess.call(probe, **quiet) == 0
+
+    with subprocess.Popen(command, **quiet, **options) as server:
+        try:
+            until(is_ready, command[0])
+            yield
+        finally:
+            server.send_signal(stop)
+
+
+@contextlib.contextmanager
+def redis():
+    port = str(free_port())
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]
+    with serving(command, ["redis-cli", "-h", "127.0.0.1", "-p", port, "ping"]):
+        yield f"redis://127.0.0.1:{port}"
+
+
+@contextlib.contextmanager
+def postgres(durable=False):
+    versions = Path("/usr/lib/postgresql").glob("*/bin/initdb")
+    programs = max(versions, key=lambda path: int(path.parts[-3])).parent
+    port = str(free_port())
+    with tempfile.TemporaryDirectory(prefix="fencepost-python-") as data:
+        options = {"cwd": data}
+        if os.geteuid() == 0:
+            shutil.chown(data, "postgres")
+            options["user"] = "postgres"
+        create = [programs / "initdb", "-NA", "trust", "-U", "app", "-E", "UTF8", data]
+        subprocess.run(create, check=True, stdout=subprocess.DEVNULL, **options)
+        address = ["-h", "127.0.0.1", "-p", port]
+        command = [programs / "postgres", "-D", data, "-k", "", *address]
+        command += [] if durable else ["-F"]
+        probe = [programs / "pg_isready", *address]
+        with serving(command, probe, signal.SIGQUIT, **options):
+            yield f"postgresql://app@127.0.0.1:{port}/postgres"
