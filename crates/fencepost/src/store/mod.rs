@@ -6,6 +6,8 @@ mod address;
 mod config;
 #[cfg(feature = "etcd")]
 mod etcd;
+#[cfg(any(feature = "etcd", feature = "zookeeper"))]
+mod meta;
 mod open;
 #[cfg(feature = "postgres")]
 mod postgres;

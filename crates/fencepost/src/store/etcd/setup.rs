@@ -2,17 +2,12 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::Etcd;
 use super::proto::{Compare, Op, Pair, Range, Txn};
-use super::values::encode;
 use crate::id::Id;
-use crate::store::newer_format;
+use crate::store::meta::{decode, encode};
 use crate::sync::locked;
 use crate::{Issuer, Result, Token};
-
-const FORMAT: i64 = 1;
 
 pub(super) struct Meta {
     pub(super) issuer: Issuer,
@@ -21,19 +16,6 @@ pub(super) struct Meta {
     /// A condition that the key is still as it was read. It compares the value, because a restored
     /// server reuses revisions.
     pub(super) unchanged: Compare,
-}
-
-#[derive(Deserialize)]
-struct Versioned {
-    format: i64,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    format: i64,
-    issuer: String,
-    offset: i64,
-    floor: i64,
 }
 
 impl Etcd {
@@ -100,13 +82,7 @@ impl Etcd {
         offset: i64,
         floor: i64,
     ) -> Result<()> {
-        let stored = Stored {
-            format: FORMAT,
-            issuer: issuer.to_string(),
-            offset,
-            floor,
-        };
-        let put = Op::put(self.layout.meta(), encode(&stored), 0);
+        let put = Op::put(self.layout.meta(), encode(issuer, offset, floor), 0);
         self.cluster
             .call(Txn::when(vec![condition], vec![put]))
             .await?;
@@ -114,24 +90,13 @@ impl Etcd {
     }
 
     fn parse_meta(&self, pair: Pair) -> Result<Meta> {
-        let Versioned { format } = self.decode(&pair)?;
-        if format > FORMAT {
-            return Err(newer_format(self, format, FORMAT));
-        }
-        let Stored {
+        let (issuer, offset, floor) =
+            decode(self, &pair.value)?.ok_or_else(|| self.unreadable(&pair.key))?;
+        Ok(Meta {
             issuer,
             offset,
             floor,
-            ..
-        } = self.decode(&pair)?;
-        match Id::parse(&issuer) {
-            Some(id) if format == FORMAT && offset >= 0 && floor >= 0 => Ok(Meta {
-                issuer: Issuer(id),
-                offset,
-                floor,
-                unchanged: Compare::holds(pair.key, pair.value),
-            }),
-            _ => Err(self.unreadable(&pair.key)),
-        }
+            unchanged: Compare::holds(pair.key, pair.value),
+        })
     }
 }

@@ -240,6 +240,11 @@ impl AdminStore for Zookeeper {
         self.map_error(self.tree(&client).list(scope).await)
     }
 
+    /// Each listing makes the ensemble log a write.
+    fn observe_interval(&self) -> Duration {
+        Duration::from_millis(400)
+    }
+
     async fn revoke(&self, name: &Name, handle: &str) -> Result<bool> {
         let folder = self.layout.folder(name)?;
         let client = self.admin_client().await?;

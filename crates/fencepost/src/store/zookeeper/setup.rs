@@ -3,17 +3,14 @@
 
 use std::sync::atomic::Ordering;
 
-use serde::{Deserialize, Serialize};
 use zookeeper_client::{CreateMode, Permission};
 
 use super::error::Outcome;
 use super::tree::{Commit, Data, MOST_CONFLICTS, Op, Tree};
 use crate::id::Id;
-use crate::store::newer_format;
+use crate::store::meta::{decode, encode};
 use crate::sync::locked;
 use crate::{Issuer, Token};
-
-const FORMAT: i64 = 1;
 
 #[derive(Clone, Copy)]
 pub(super) struct Meta {
@@ -26,27 +23,9 @@ pub(super) struct Meta {
     zxid: i64,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    format: i64,
-    issuer: String,
-    offset: i64,
-    floor: i64,
-}
-
-#[derive(Deserialize)]
-struct Format {
-    format: i64,
-}
-
 impl Meta {
     fn encode(&self) -> Vec<u8> {
-        super::to_json(&Stored {
-            format: FORMAT,
-            issuer: self.issuer.to_string(),
-            offset: self.offset,
-            floor: self.floor,
-        })
+        encode(self.issuer, self.offset, self.floor)
     }
 }
 
@@ -123,24 +102,16 @@ impl Tree<'_> {
     }
 
     pub(super) fn parse_and_cache_meta(&self, (bytes, stat): &Data) -> Outcome<Meta> {
-        if let Ok(Format { format }) = serde_json::from_slice(bytes)
-            && format > FORMAT
-        {
-            return Err(newer_format(self.store, format, FORMAT).into());
-        }
-        let parse = || {
-            let stored: Stored = serde_json::from_slice(bytes).ok()?;
-            let meta = Meta {
-                issuer: Issuer(Id::parse(&stored.issuer)?),
-                offset: stored.offset,
-                floor: stored.floor,
-                version: stat.version,
-                zxid: stat.mzxid,
-            };
-            (stored.format == FORMAT && meta.offset >= 0 && meta.floor >= 0).then_some(meta)
-        };
         let home = &self.store.layout.home;
-        let meta = parse().ok_or_else(|| self.damaged(format_args!("{home} is unreadable")))?;
+        let unreadable = || self.damaged(format_args!("{home} is unreadable"));
+        let (issuer, offset, floor) = decode(self.store, bytes)?.ok_or_else(unreadable)?;
+        let meta = Meta {
+            issuer,
+            offset,
+            floor,
+            version: stat.version,
+            zxid: stat.mzxid,
+        };
         *locked(&self.store.meta) = Some(meta);
         Ok(meta)
     }
