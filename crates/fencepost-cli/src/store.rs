@@ -43,7 +43,8 @@ impl StoreFlag {
         if scheme.is_some_and(|scheme| scheme.eq_ignore_ascii_case("memory")) {
             let cause =
                 "a store in memory would exclude no one, as each command would have its own";
-            return Err(Failure::usage(cause).hint("for one host, use sqlite:PATH or `embedded`"));
+            return Err(Failure::new(ErrorKind::Unfit, cause)
+                .hint("for one host, use sqlite:PATH or `embedded`"));
         }
         Ok(self.given.get_or_init(|| url).clone())
     }

@@ -64,7 +64,7 @@ fn a_store_in_memory_is_refused() {
         "list --store memory:a",
         "doctor",
     ] {
-        scratch.fencepost(command).exits(64).says("exclude no one");
+        scratch.fencepost(command).exits(78).says("exclude no one");
     }
 }
 
