@@ -5,5 +5,5 @@
 target=$(cd ../.. && realpath -m "${CARGO_TARGET_DIR:-target}")
 
 install_tools() {
-    [[ node_modules/.package-lock.json -nt package-lock.json ]] || npm ci --include=dev >&2
+    [[ node_modules/.package-lock.json -nt package-lock.json ]] || npm ci --include=dev --dry-run=false >&2
 }

@@ -29,8 +29,10 @@ pub(crate) fn register(bridge: Arc<Bridge>) {
     static AT_EXIT: Once = Once::new();
     // `process.exit()` skips the main thread's cleanup hooks. An "exit" listener would release
     // before the program's own listeners have run.
-    // SAFETY: napi keeps this library loaded until the process ends.
-    AT_EXIT.call_once(|| _ = unsafe { libc::atexit(close_all) });
+    AT_EXIT.call_once(|| {
+        // SAFETY: napi keeps this library loaded until the process ends.
+        unsafe { libc::atexit(close_all) };
+    });
     locked(&BRIDGES).push(bridge);
 }
 
