@@ -103,9 +103,16 @@ impl Store {
     ///
     /// # Cancel safety
     ///
-    /// If the future is dropped, the release goes on in the background.
+    /// It may or may not have happened.
     pub async fn release(&self, grant: &Detached) -> Result<()> {
         self.require_detached()?;
+        // The removal would succeed as well on an entry that a late request has made again.
+        if let Some(sequencer) = &grant.sequencer {
+            self.require_issuer("the handle", sequencer.issuer).await?;
+            if !self.is_held(sequencer).await? {
+                return Err(self.ended(grant).await);
+            }
+        }
         let (dispatcher, name) = (&self.shared().dispatcher, &grant.key.name);
         let removal = dispatcher.remove(grant.key.clone(), RETRY_LIMIT, None);
         let answer = removal.answer().await.map_err(|error| match error.kind() {

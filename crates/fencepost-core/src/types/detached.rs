@@ -25,7 +25,7 @@ pub struct Detached {
     pub(crate) lease: Id,
     ttl: Duration,
     /// Also kept for a lock for efficiency, since its issuer tells a wrong store from a lost grant.
-    sequencer: Option<Sequencer>,
+    pub(crate) sequencer: Option<Sequencer>,
     for_correctness: bool,
 }
 
