@@ -182,7 +182,7 @@ fn options(query: &str, own: &[&str]) -> Result<Vec<(String, String)>> {
             "is given twice"
         } else {
             let value = decode(value)?;
-            if name != "password" && holds_secret(&value) {
+            if !name.ends_with("password") && holds_secret(&value) {
                 return Err(misplaced_secret(&format!("option {name}")));
             }
             options.push((name, value));
@@ -191,7 +191,7 @@ fn options(query: &str, own: &[&str]) -> Result<Vec<(String, String)>> {
         // Anything else may be a password, or the rest of one that has an `&` in it.
         let is_name = name.chars().all(|c| c.is_ascii_lowercase() || c == '_')
             && !value.trim_matches('=').is_empty()
-            && !options.iter().any(|(given, _)| given == "password");
+            && !options.iter().any(|(given, _)| given.ends_with("password"));
         let option = match is_known || is_name {
             true => format!("{name:?}"),
             false => format!("number {number}"),

@@ -37,6 +37,7 @@ impl Redis {
             !state.entries.contains_key(&new.key.id) && !state.yielded.contains_key(&new.key.name)
         };
         !self.settings.is_redlock()
+            && !self.layout().is_cluster()
             && new.value.is_none()
             && self.first_waiter(&new.key.name).is_none()
             && is_new(&locked(&self.state))

@@ -24,7 +24,7 @@ impl Redis {
                 {
                     tries.extend([(at, new)]);
                 }
-                Request::Remove(key) => removals.extend([(at, key)]),
+                Request::Remove(key) if !self.layout().is_cluster() => removals.extend([(at, key)]),
                 _ => others.push(at),
             }
         }

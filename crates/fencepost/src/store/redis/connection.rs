@@ -37,6 +37,7 @@ pub(super) struct Connection {
 struct Handle {
     jobs: mpsc::UnboundedSender<Job>,
     close: Arc<Notify>,
+    opened: Instant,
 }
 
 #[derive(Default)]
@@ -75,7 +76,11 @@ impl Connection {
             callbacks: VecDeque::new(),
         };
         tokio::spawn(worker.run(close.clone()));
-        *slot = Some(Handle { jobs, close });
+        *slot = Some(Handle {
+            jobs,
+            close,
+            opened: Instant::now(),
+        });
     }
 
     /// Sends a command whose answer is of no interest, unless that needs a new connection.
@@ -93,6 +98,18 @@ impl Connection {
         if let Some(handle) = locked(&self.worker).take() {
             handle.close.notify_one();
         }
+    }
+
+    /// Silence is counted across reconnects, but each connection gets this long to end it.
+    pub(super) fn close_if_silent_for(&self, limit: Duration) {
+        let is_old = |handle: &Handle| handle.opened.elapsed() > limit;
+        if self.is_silent_for(limit) && locked(&self.worker).as_ref().is_some_and(is_old) {
+            self.close();
+        }
+    }
+
+    pub(super) fn is_silent_for(&self, limit: Duration) -> bool {
+        self.silent_since().is_some_and(|at| at.elapsed() > limit)
     }
 
     /// How many connections have ended. Commands keep their order only while this stays the same.

@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, Ipv4Addr};
 
+use futures_util::future::try_join_all;
 use redis::{FromRedisValue, cmd};
 
 use super::Redis;
+use super::check::fields;
 use super::layout::RESERVED;
 use super::node::Node;
 use super::quorum::{GRACE, Votes};
-use super::server::{Command, fields};
+use super::server::{Command, Role};
 use crate::{ErrorKind, Finding, Result, Severity};
 
 /// What INFO and CONFIG told of one node, under INFO's names.
@@ -21,31 +23,43 @@ struct NodeInfo {
 
 impl Redis {
     pub(super) async fn findings(&self) -> Result<Vec<Finding>> {
-        let calls = self
-            .nodes
-            .iter()
-            .map(|node| NodeInfo::gather(node))
-            .collect();
-        let votes = self.poll(GRACE, calls, |_| false).await;
-        self.require_quorum(&votes)?;
         let mut findings = vec![Finding::problem(
             "tokens",
             Severity::UnfitForCorrectness,
             format_args!("it issues no tokens: {}", self.why_no_tokens()),
             "use it for efficiency only; for correctness, use SQLite, Postgres, etcd or ZooKeeper",
         )];
-        if self.settings.is_redlock() {
-            findings.extend([self.availability(&votes), self.independence()]);
-        }
+        let servers = self.examine_servers(&mut findings).await?;
         for check in [
             NodeInfo::eviction,
             NodeInfo::persistence,
             NodeInfo::replicas,
             NodeInfo::wake_ups,
         ] {
-            findings.extend(votes.answers().map(check));
+            findings.extend(servers.iter().map(check));
         }
         Ok(findings)
+    }
+
+    /// Gives the servers that have keys, and adds the findings on how they fit together.
+    async fn examine_servers(&self, findings: &mut Vec<Finding>) -> Result<Vec<NodeInfo>> {
+        if let Some(cluster) = self.nodes[0].cluster() {
+            let primaries = cluster.primaries().await?;
+            let servers = try_join_all(primaries.iter().map(|it| NodeInfo::gather(it))).await?;
+            let detail = format!("all slots have a primary, and all {} answer", servers.len());
+            findings.push(Finding::ok("cluster", detail));
+            return Ok(servers);
+        }
+        let calls = self.nodes.iter().map(|node| NodeInfo::gather(node));
+        let votes = self.poll(GRACE, calls.collect(), |_| false).await;
+        self.require_quorum(&votes)?;
+        if self.settings.is_redlock() {
+            findings.extend([self.availability(&votes), self.independence()]);
+        }
+        if let Role::Service(sentinels) = &self.nodes[0].server.role {
+            findings.push(sentinels.finding().await);
+        }
+        Ok(votes.0.into_iter().flatten().flatten().collect())
     }
 
     fn availability(&self, votes: &Votes<NodeInfo>) -> Finding {

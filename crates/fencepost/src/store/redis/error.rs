@@ -9,15 +9,15 @@ use redis::{RedisError, ServerError};
 use crate::{Error, ErrorKind, tls};
 
 const RIGHTS: &str = "the Redis guide lists the commands and keys that the user needs";
-pub(super) const NO_CLUSTER: &str =
-    "use a server with cluster mode off; Redis Cluster is not supported";
+pub(super) const CLUSTER_CHECK: &str = "`redis-cli --cluster check` shows its nodes and slots";
 
 /// Replies of a server that is starting, overloaded or failing over, and of proxies in front of one.
-const TRANSIENT: [&str; 8] = [
+const TRANSIENT: [&str; 9] = [
     "LOADING",
     "BUSY",
     "NOREPLICAS",
     "TRYAGAIN",
+    "non local key",
     "UNBLOCKED",
     "Script killed",
     "no upstream host",
@@ -27,6 +27,17 @@ const TRANSIENT: [&str; 8] = [
 pub(super) fn is_demotion(reply: &ServerError) -> bool {
     let text = format!("{} {}", reply.code(), reply.details().unwrap_or_default());
     reply.code() != "NOPERM" && (text.contains("READONLY") || text.contains("MASTERDOWN"))
+}
+
+pub(super) fn is_redirect(reply: &ServerError) -> bool {
+    matches!(reply.code(), "MOVED" | "ASK" | "TRYAGAIN")
+}
+
+/// Of the errors of servers that could each have answered, one that waiting will not mend.
+pub(super) fn most_telling(errors: Vec<Error>) -> Error {
+    let errors = errors.into_iter();
+    let error = errors.min_by_key(|error| error.kind() == ErrorKind::Unreachable);
+    error.unwrap_or_else(|| Error::new(ErrorKind::Unreachable, "no answer"))
 }
 
 /// The text is searched, as older servers wrap the code of an error inside a script.
@@ -67,8 +78,19 @@ pub(super) fn server_error(node: impl Display, reply: &ServerError) -> Error {
         error(ErrorKind::Unreachable, "is out of connections").server_full()
     } else if has(&TRANSIENT) {
         error(ErrorKind::Unreachable, "cannot serve now")
-    } else if has(&["MOVED", "CROSSSLOT", "CLUSTERDOWN"]) {
-        error(ErrorKind::Unfit, "is part of a cluster").hint(NO_CLUSTER)
+    } else if has(&["CLUSTERDOWN", "cluster is down"]) {
+        error(ErrorKind::Unreachable, "says that its cluster is down").hint(CLUSTER_CHECK)
+    } else if has(&["MOVED", "CROSSSLOT"]) {
+        error(
+            ErrorKind::Unfit,
+            "spreads keys over slots, but does not say that it is a cluster",
+        )
+        .hint("name the cluster's own nodes, with no proxy before them")
+    } else if has(&["SELECT is not allowed"]) {
+        Error::invalid(format_args!(
+            "{node} is part of a cluster, which has only database 0"
+        ))
+        .hint("leave the number out; to keep locks apart, use ?prefix=")
     } else if has(&["DB index"]) {
         error(ErrorKind::InvalidInput, "has no such database").hint("choose a lower number")
     } else {

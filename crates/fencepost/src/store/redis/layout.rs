@@ -1,8 +1,10 @@
 //! The keys and channels that a lock uses, and the label beside its key.
 
 use std::fmt;
+use std::sync::OnceLock;
 use std::time::Duration;
 
+use super::cluster;
 use crate::id::Id;
 use crate::name::Name;
 use crate::store::{Owner, damaged, newer_format};
@@ -14,38 +16,68 @@ pub(super) const FORMAT: i64 = 1;
 /// All keys but the locks' own start with this.
 pub(super) const RESERVED: &str = "_fencepost:";
 
-/// What goes before a lock's key in the key of its record.
+// What the keys beside a lock's own start with.
+const LABELS: &str = "_fencepost:label:";
+const VALUES: &str = "_fencepost:value:";
+const REVOKED: &str = "_fencepost:revoked:";
 pub(super) const RECORDS: &str = "_fencepost:record:";
+pub(super) const ITEMS: &str = "_fencepost:items:";
 
 pub(super) struct Layout {
     pub(super) prefix: String,
     pub(super) database: u32,
+    /// Whether the keys are in a cluster. If the URL does not say, the first connection does.
+    pub(super) in_cluster: OnceLock<bool>,
 }
 
 impl Layout {
+    pub(super) fn is_cluster(&self) -> bool {
+        self.in_cluster.get() == Some(&true)
+    }
+
+    /// Splits the work on many locks into commands. In a cluster, each has only one slot's keys.
+    pub(super) fn per_command<'a, T>(&self, locks: &'a [T]) -> Vec<&'a [T]> {
+        match self.is_cluster() {
+            true => locks.chunks(1).collect(),
+            false => vec![locks],
+        }
+    }
+
     pub(super) fn lock(&self, name: &Name) -> String {
         [&self.prefix, name.as_str()].concat()
     }
 
+    /// In a cluster, this puts a key in the slot of the lock's own.
+    fn hash_tag(&self, name: &Name) -> String {
+        match self.is_cluster() {
+            true => format!("{{{}}}", cluster::tag(&self.lock(name))),
+            false => String::new(),
+        }
+    }
+
+    fn beside(&self, kind: &str, name: &Name) -> String {
+        [kind, &self.hash_tag(name), &self.prefix, name.as_str()].concat()
+    }
+
     pub(super) fn label(&self, name: &Name) -> String {
-        [RESERVED, "label:", &self.prefix, name.as_str()].concat()
+        self.beside(LABELS, name)
     }
 
     /// It is no part of the label, where format 1 would take it for the end of the host's name.
     pub(super) fn value(&self, name: &Name) -> String {
-        [RESERVED, "value:", &self.prefix, name.as_str()].concat()
+        self.beside(VALUES, name)
     }
 
     pub(super) fn record(&self, name: &Name) -> String {
-        [RECORDS, &self.prefix, name.as_str()].concat()
+        self.beside(RECORDS, name)
     }
 
     pub(super) fn items(&self, name: &Name) -> String {
-        format!("{RESERVED}items:{}", self.lock(name))
+        self.beside(ITEMS, name)
     }
 
-    pub(super) fn revoked(&self, id: impl fmt::Display) -> String {
-        format!("{RESERVED}revoked:{id}")
+    pub(super) fn revoked(&self, name: &Name, id: impl fmt::Display) -> String {
+        format!("{REVOKED}{}{id}", self.hash_tag(name))
     }
 
     pub(super) fn channel(&self, name: &Name) -> String {
@@ -71,6 +103,9 @@ impl Layout {
     /// For SCAN: the keys of all names that start with `start`, with `kind` before each.
     pub(super) fn pattern(&self, kind: &str, start: &str) -> String {
         let mut pattern = kind.to_owned();
+        if self.is_tagged(kind) {
+            pattern.push_str("{*}");
+        }
         for character in self.prefix.chars().chain(start.chars()) {
             if r"*?[]\".contains(character) {
                 pattern.push('\\');
@@ -80,9 +115,16 @@ impl Layout {
         pattern + "*"
     }
 
+    fn is_tagged(&self, kind: &str) -> bool {
+        self.is_cluster() && !kind.is_empty()
+    }
+
     /// `None` for a key that no lock name leads to.
     pub(super) fn name_of(&self, kind: &str, key: &[u8]) -> Option<Name> {
-        let key = str::from_utf8(key).ok()?.strip_prefix(kind)?;
+        let mut key = str::from_utf8(key).ok()?.strip_prefix(kind)?;
+        if self.is_tagged(kind) {
+            key = key.split_once('}')?.1;
+        }
         let name = key.strip_prefix(&self.prefix)?;
         Name::new(name).ok().filter(|name| self.check(name).is_ok())
     }

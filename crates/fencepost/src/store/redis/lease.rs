@@ -1,4 +1,4 @@
-//! Renews all keys of a lease with one request to each node.
+//! Renews all keys of a lease with one request to each node, or in a cluster with one for each key.
 //!
 //! A key counts only if a majority has it. The nodes outside the majority that last confirmed it
 //! are asked to set it if it is free there, so that a holder of three nodes in five outlives one of
@@ -7,9 +7,12 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
+use tokio::time::Instant;
+
 use super::Redis;
 use super::quorum::{GRACE, Verdict, Votes};
-use super::state::Entry;
+use super::state::{Entry, Lease};
 use crate::Result;
 use crate::id::Id;
 use crate::store::EntryKey;
@@ -20,20 +23,24 @@ const MOST_UNDECIDED_RENEWALS: u8 = 3;
 
 impl Redis {
     pub(super) async fn renew_keys(&self, id: Id) -> Result<Option<Vec<EntryKey>>> {
-        let (held, ttl, calls) = {
+        let sent = Instant::now();
+        let (held, lease, calls) = {
             let mut state = locked(&self.state);
             let Some(lease) = state.leases.get_mut(&id) else {
                 return Ok(None);
             };
             lease.renewals_begun += 1;
-            let ttl = lease.ttl;
+            let lease = *lease;
             let held = state.on(id).filter(|entry| entry.confirmed.is_some());
             let held: Vec<_> = held.cloned().collect();
             // Sent under the lock, or it could follow a removal and set the key again.
-            let calls = self.send_renewal(&held, ttl);
-            (held, ttl, calls)
+            let parts = self.layout().per_command(&held).into_iter();
+            let calls: Vec<_> = parts.map(|it| self.send_renewal(it, lease.ttl)).collect();
+            (held, lease, calls)
         };
-        let verdicts = self.count_renewal(&held, ttl, calls).await?;
+        let parts = self.layout().per_command(&held).into_iter().zip(calls);
+        let counts = parts.map(|(part, calls)| self.count_renewal(part, lease.ttl, calls));
+        let verdicts = combine(join_all(counts).await, lease)?;
 
         let mut state = locked(&self.state);
         let mut undecided = false;
@@ -53,6 +60,9 @@ impl Redis {
         }
         if undecided {
             return Err(self.undecided());
+        }
+        if let Some(lease) = state.leases.get_mut(&id) {
+            lease.renewed = sent;
         }
         Ok(Some(state.on(id).map(|entry| entry.key.clone()).collect()))
     }
@@ -98,4 +108,18 @@ impl Redis {
         }
         Ok(verdicts)
     }
+}
+
+/// In a cluster, one primary can be down alone. Its keys are waited for until late in the lease, and
+/// are then given up, so that the others are kept.
+fn combine(counts: Vec<Result<Vec<Verdict>>>, lease: Lease) -> Result<Vec<Verdict>> {
+    let gives_up = counts.iter().any(Result::is_ok) && lease.renewed.elapsed() > lease.ttl * 7 / 10;
+    let mut verdicts = Vec::new();
+    for count in counts {
+        match count {
+            Err(_) if gives_up => verdicts.push(Verdict::No),
+            count => verdicts.extend(count?),
+        }
+    }
+    Ok(verdicts)
 }

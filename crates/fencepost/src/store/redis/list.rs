@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
+
 use super::Redis;
 use super::acquire::held;
 use super::layout::Label;
@@ -36,14 +38,21 @@ impl Redis {
             Scope::Prefix(start) => self.names("", start).await?,
         };
         let mut listed = Vec::new();
-        for names in names.chunks(LOCKS_PER_SCRIPT) {
-            let votes = self.describe(names).await?;
-            for (at, name) in names.iter().enumerate() {
-                // A key is listed unless it certainly lacks a majority: silent nodes may have it.
-                let holder = candidates(&votes, at).find(|(_, verdict)| *verdict != Verdict::No);
-                if let Some((info, _)) = holder.filter(|(info, _)| self.is_lock(info)) {
-                    listed.push(self.listed(name, info, lease_left(&votes, at, &info.0))?);
-                }
+        for page in names.chunks(LOCKS_PER_SCRIPT) {
+            let parts = self.layout().per_command(page).into_iter();
+            let found = try_join_all(parts.map(|names| self.holders_of(names))).await?;
+            listed.extend(found.into_iter().flatten());
+        }
+        Ok(listed)
+    }
+
+    async fn holders_of(&self, names: &[Name]) -> Result<Vec<Listed>> {
+        let (votes, mut listed) = (self.describe(names).await?, Vec::new());
+        for (at, name) in names.iter().enumerate() {
+            // A key is listed unless it certainly lacks a majority: silent nodes may have it.
+            let holder = candidates(&votes, at).find(|(_, verdict)| *verdict != Verdict::No);
+            if let Some((info, _)) = holder.filter(|(info, _)| self.is_lock(info)) {
+                listed.push(self.listed(name, info, lease_left(&votes, at, &info.0))?);
             }
         }
         Ok(listed)
@@ -73,14 +82,20 @@ impl Redis {
     /// Scanning a majority is enough, since it overlaps the majority that has a lock's key.
     pub(super) async fn names(&self, kind: &str, start: &str) -> Result<Vec<Name>> {
         let pattern = self.layout().pattern(kind, start);
-        let scans = self.nodes.iter().map(|node| scan(node, &pattern)).collect();
+        let scans = self
+            .nodes
+            .iter()
+            .map(|node| scan_all(node, &pattern))
+            .collect();
         let votes = self.poll(GRACE, scans, |_| true).await;
         self.require_quorum(&votes)?;
         let keys = votes.answers().flatten();
         let names: BTreeSet<_> = keys
             .filter_map(|key| self.layout().name_of(kind, key))
             .collect();
-        Ok(names.into_iter().collect())
+        // The pattern's `*` for a hash tag can match into the name.
+        let has_start = |name: &Name| name.as_str().starts_with(start);
+        Ok(names.into_iter().filter(has_start).collect())
     }
 
     async fn describe(&self, names: &[Name]) -> Result<Votes<KeyInfos>> {
@@ -124,6 +139,15 @@ impl Redis {
             owner: label.map(|label| label.owner),
         })
     }
+}
+
+async fn scan_all(node: &Node, pattern: &str) -> Result<Vec<Vec<u8>>> {
+    let Some(cluster) = node.cluster() else {
+        return scan(node, pattern).await;
+    };
+    let primaries = cluster.primaries().await?;
+    let found = try_join_all(primaries.iter().map(|node| scan(node, pattern))).await?;
+    Ok(found.concat())
 }
 
 async fn scan(node: &Node, pattern: &str) -> Result<Vec<Vec<u8>>> {

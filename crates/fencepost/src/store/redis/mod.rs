@@ -1,9 +1,12 @@
 //! The Redis and Redlock stores: a lock is one expiring key on a majority of the nodes.
 //!
+//! One server, a Sentinel service and a cluster each count as one node.
 //! There is no queue and no token, and a lease exists only in the client.
 
 mod acquire;
 mod batch;
+mod check;
+mod cluster;
 mod connection;
 mod detached;
 mod diagnose;
@@ -19,7 +22,9 @@ mod quorum;
 mod records;
 mod release;
 mod scripts;
+mod sentinel;
 mod server;
+mod socket;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -31,15 +36,17 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio::time::Instant;
 
 pub(super) use self::dialects::is_scheme;
 use self::identity::Identities;
 use self::layout::Layout;
 use self::node::Node;
 use self::quorum::Votes;
-use self::server::{Command, Server};
+use self::sentinel::Sentinels;
+use self::server::{Command, Role, Server};
 use self::state::{Lease, LocalState};
-use self::url::Settings;
+use self::url::{Settings, Topology};
 use self::watch::Waiters;
 use super::{
     AdminStore, Backend, EntryKey, LeaseStore, Listed, QueueStore, RecordStore, Reply, Request,
@@ -59,15 +66,23 @@ pub(super) fn from_url(url: &str) -> Result<Arc<dyn Backend>> {
     let settings = Arc::new(Settings::parse(url)?);
     let (identities, waiters) = (Arc::<Identities>::default(), Arc::<Waiters>::default());
     let endpoints = settings.address.endpoints.iter().enumerate();
-    let servers = endpoints.map(|(index, endpoint)| Server {
-        index,
-        endpoint: endpoint.clone(),
-        settings: settings.clone(),
-        identities: identities.clone(),
-        waiters: waiters.clone(),
+    let count = if settings.is_redlock() { usize::MAX } else { 1 };
+    let nodes = endpoints.take(count).map(|(index, endpoint)| {
+        let mut server = Server {
+            index,
+            endpoint: endpoint.clone(),
+            role: Role::Data,
+            settings: settings.clone(),
+            identities: identities.clone(),
+            waiters: waiters.clone(),
+        };
+        if let Topology::Sentinel(service) = &settings.topology {
+            server.role = Role::Service(Sentinels::new(&server, service));
+        }
+        Node::seed(server)
     });
     Ok(Arc::new(Redis {
-        nodes: servers.map(Node::new).collect(),
+        nodes: nodes.collect(),
         identities,
         state: Mutex::default(),
         waiters,
@@ -118,6 +133,22 @@ impl Redis {
         )
     }
 
+    /// Finds out whether the store is a cluster, and where its slots are. Keys depend on that, so
+    /// this goes before any command is made.
+    async fn discover(&self) -> Result<()> {
+        let node = &self.nodes[0];
+        if self.layout().in_cluster.get().is_none() {
+            self.require_quorum(&self.ping_all().await)?;
+        }
+        match node.cluster() {
+            Some(cluster) if !cluster.has_map() => {
+                node.connection.close();
+                cluster.refresh().await
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Each node answers this after all requests that it was sent before.
     async fn ping_all(&self) -> Votes<()> {
         let calls = self.ask_each(Command::Hello);
@@ -137,6 +168,9 @@ impl Backend for Redis {
     }
 
     async fn connect(&self) -> Result<()> {
+        if self.layout().in_cluster.get() != Some(&false) {
+            return self.discover().await;
+        }
         let votes = self.ping_all().await;
         // Report a misconfigured node now. Otherwise the majority hides it until it is needed.
         if let Some(error) = votes
@@ -156,7 +190,12 @@ impl Backend for Redis {
     }
 
     fn forget_connections(&self) {
-        self.nodes.iter().for_each(|node| node.connection.close());
+        for node in &self.nodes {
+            node.each_connection(|connection| connection.close());
+            if let Role::Service(sentinels) = &node.server.role {
+                sentinels.nodes.iter().for_each(|it| it.connection.close());
+            }
+        }
     }
 
     async fn exists(&self) -> Result<bool> {
@@ -175,6 +214,7 @@ impl LeaseStore for Redis {
         let new = Lease {
             ttl,
             renewals_begun: 0,
+            renewed: Instant::now(),
         };
         locked(&self.state).leases.entry(lease).or_insert(new);
         Ok(ttl)
@@ -197,6 +237,7 @@ impl LeaseStore for Redis {
     }
 
     async fn renew_detached(&self, _: Id, entry: &EntryKey, ttl: Duration) -> Result<bool> {
+        self.discover().await?;
         self.renew_detached_key(entry, ttl).await
     }
 }
@@ -208,6 +249,7 @@ impl QueueStore for Redis {
     }
 
     async fn apply(&self, batch: &[Request]) -> Result<Vec<Result<Reply>>> {
+        self.discover().await?;
         self.apply_batch(batch).await
     }
 
@@ -220,14 +262,17 @@ impl QueueStore for Redis {
 #[async_trait]
 impl RecordStore for Redis {
     async fn records(&self, prefix: &str) -> Result<Vec<(Name, String)>> {
+        self.discover().await?;
         self.list_records(prefix).await
     }
 
     async fn items(&self, name: &Name) -> Result<Vec<(Id, String)>> {
+        self.discover().await?;
         self.list_items(name).await
     }
 
     async fn delete_items(&self, name: &Name, items: &[(Id, String)]) -> Result<()> {
+        self.discover().await?;
         self.remove_items(name, items).await
     }
 }
@@ -235,10 +280,12 @@ impl RecordStore for Redis {
 #[async_trait]
 impl AdminStore for Redis {
     async fn list(&self, scope: Scope<'_>) -> Result<Vec<Listed>> {
+        self.discover().await?;
         self.holders(scope).await
     }
 
     async fn revoke(&self, name: &Name, handle: &str) -> Result<bool> {
+        self.discover().await?;
         self.revoke_key(name, handle).await
     }
 
@@ -251,20 +298,13 @@ impl AdminStore for Redis {
     }
 
     async fn diagnose(&self) -> Result<Vec<Finding>> {
+        self.discover().await?;
         self.findings().await
     }
 }
 
 impl fmt::Display for Redis {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = if self.settings.is_redlock() {
-            "Redlock"
-        } else {
-            "Redis"
-        };
-        match &self.settings.socket {
-            Some(path) => write!(f, "{kind} at {path}"),
-            None => write!(f, "{kind} at {}", self.settings.address),
-        }
+        self.settings.fmt(f)
     }
 }

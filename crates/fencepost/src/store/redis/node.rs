@@ -1,4 +1,4 @@
-//! One server of a store: its connection, and the removals that must be repeated on it.
+//! One server of a store, or a whole cluster: its connection, and the removals that must be repeated on it.
 
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -8,7 +8,8 @@ use redis::{FromRedisValue, Value};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use super::connection::Connection;
+use super::cluster::Cluster;
+use super::connection::{Callback, Connection};
 use super::server::{Command, Server};
 use crate::store::damaged;
 use crate::sync::locked;
@@ -25,6 +26,8 @@ const MOST_REPEATS: usize = 1000;
 pub(super) struct Node {
     pub(super) server: Arc<Server>,
     pub(super) connection: Connection,
+    /// Takes the place of `connection` if the store is a cluster. Its members have none.
+    cluster: Option<Arc<Cluster>>,
     /// A task runs while there are any, and only that task removes them.
     repeats: Mutex<Vec<RepeatedRemoval>>,
 }
@@ -36,17 +39,49 @@ struct RepeatedRemoval {
 
 impl Node {
     pub(super) fn new(server: Server) -> Arc<Self> {
+        Self::with(Arc::new(server), None)
+    }
+
+    /// For a server of the URL, which may lead to a cluster.
+    pub(super) fn seed(server: Server) -> Arc<Self> {
         let server = Arc::new(server);
+        Self::with(server.clone(), Some(Cluster::new(server)))
+    }
+
+    fn with(server: Arc<Server>, cluster: Option<Arc<Cluster>>) -> Arc<Self> {
         Arc::new(Self {
             connection: Connection::new(server.clone()),
             server,
+            cluster,
             repeats: Mutex::default(),
         })
     }
 
-    /// How many connections have ended.
+    pub(super) fn cluster(&self) -> Option<&Arc<Cluster>> {
+        let is_cluster = self.server.settings.layout.is_cluster();
+        self.cluster.as_ref().filter(|_| is_cluster)
+    }
+
+    pub(super) fn each_connection(&self, act: impl Fn(&Connection)) {
+        act(&self.connection);
+        for member in self.cluster().map(|it| it.nodes()).unwrap_or_default() {
+            act(&member.connection);
+        }
+    }
+
+    /// How often commands may have lost their order, as when a connection ends.
     pub(super) fn disconnects(&self) -> u64 {
-        self.connection.disconnects()
+        match self.cluster() {
+            Some(cluster) => cluster.reroutes(),
+            None => self.connection.disconnects(),
+        }
+    }
+
+    pub(super) fn send(&self, command: Command, callback: Callback) {
+        match self.cluster() {
+            Some(cluster) => cluster.send(command, callback),
+            None => self.connection.send(command, callback),
+        }
     }
 
     /// The command is sent even if the future is never polled.
@@ -82,7 +117,7 @@ impl Node {
             afterwards();
             drop(sender.send(answer));
         });
-        self.connection.send(command, callback);
+        self.send(command, callback);
         let server = self.server.clone();
         async move {
             let value = answer.await.map_err(|_| {

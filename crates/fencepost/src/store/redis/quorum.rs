@@ -11,7 +11,6 @@ use redis::{Cmd, FromRedisValue};
 use tokio::time::{Instant, sleep_until};
 
 use super::Redis;
-use super::connection::Connection;
 use super::node::Node;
 use super::server::Command;
 use crate::{Error, ErrorKind, Result};
@@ -89,17 +88,17 @@ struct PendingVotes<'a, T> {
 }
 
 impl<T> PendingVotes<'_, T> {
-    fn unanswered(&self) -> impl Iterator<Item = &Connection> {
+    fn unanswered(&self) -> impl Iterator<Item = &Arc<Node>> {
         let nodes = self.nodes.iter().zip(&self.votes.0);
         nodes
             .filter(|(_, vote)| vote.is_none())
-            .map(|(node, _)| &node.connection)
+            .map(|(node, _)| node)
     }
 
     fn end_of_grace(&self, grace: Duration) -> Option<Instant> {
         let silences = self
             .unanswered()
-            .map(|connection| connection.silent_since().unwrap_or_else(Instant::now));
+            .map(|node| node.connection.silent_since().unwrap_or_else(Instant::now));
         silences
             .max()
             .filter(|_| self.votes.has_quorum())
@@ -109,14 +108,13 @@ impl<T> PendingVotes<'_, T> {
 
 impl<T> Drop for PendingVotes<'_, T> {
     fn drop(&mut self) {
-        let is_stalled = |connection: &&Connection| {
-            connection
-                .silent_since()
-                .is_some_and(|at| at.elapsed() > STALL)
-        };
-        self.unanswered()
-            .filter(is_stalled)
-            .for_each(Connection::close);
+        for node in self.unanswered() {
+            node.each_connection(|connection| {
+                if connection.is_silent_for(STALL) {
+                    connection.close();
+                }
+            });
+        }
     }
 }
 

@@ -7,6 +7,8 @@
 
 use std::fmt;
 
+use futures_util::future::try_join_all;
+
 use super::Redis;
 use super::layout::{FORMAT, RECORDS, parse_versioned};
 use super::quorum::{Verdict, Votes};
@@ -95,14 +97,22 @@ impl Redis {
 
     pub(super) async fn list_records(&self, prefix: &str) -> Result<Vec<(Name, String)>> {
         let mut records = Vec::new();
-        for names in self.names(RECORDS, prefix).await?.chunks(RECORDS_PER_READ) {
-            let command = self.layout().read_records(names);
-            let votes: Votes<Vec<Option<String>>> = self.ask_all(command, |_| true).await?;
-            for (at, name) in names.iter().enumerate() {
-                let values = votes.answers().filter_map(|all| all.get(at)?.as_deref());
-                let copies: Result<_> = values.map(|v| self.parse(name, Some(v))).collect();
-                records.extend(latest_text(copies?).map(|text| (name.clone(), text)));
-            }
+        for page in self.names(RECORDS, prefix).await?.chunks(RECORDS_PER_READ) {
+            let parts = self.layout().per_command(page).into_iter();
+            let found = try_join_all(parts.map(|names| self.records_of(names))).await?;
+            records.extend(found.into_iter().flatten());
+        }
+        Ok(records)
+    }
+
+    async fn records_of(&self, names: &[Name]) -> Result<Vec<(Name, String)>> {
+        let command = self.layout().read_records(names);
+        let votes: Votes<Vec<Option<String>>> = self.ask_all(command, |_| true).await?;
+        let mut records = Vec::new();
+        for (at, name) in names.iter().enumerate() {
+            let values = votes.answers().filter_map(|all| all.get(at)?.as_deref());
+            let copies: Result<_> = values.map(|v| self.parse(name, Some(v))).collect();
+            records.extend(latest_text(copies?).map(|text| (name.clone(), text)));
         }
         Ok(records)
     }

@@ -7,6 +7,9 @@
 //! any other value or of a hash's fields, which is where Redisson keeps its holder. `round` gives a
 //! label's round if the label is that holder's. In lua/keep.lua, a request of an earlier round than
 //! the label's changes nothing.
+//!
+//! While a cluster moves a slot, a key beside the lock's own may be `false`, and a command may name
+//! only one key. So those keys are used through `pcall`, and lua/delete.lua can go key by key.
 
 use std::time::Duration;
 
@@ -48,7 +51,7 @@ impl Layout {
         let (EntryKey { name, id }, label) = (&entry.key, entry.label(ttl).to_string());
         let arguments = (id.to_string(), millis(ttl), label, entry.value());
         let [lock, label, value] = self.keys(name);
-        let keys = [lock, label, self.revoked(id), value];
+        let keys = [lock, label, self.revoked(name, id), value];
         eval(script!("keep", "take"), &keys, arguments)
     }
 
@@ -61,7 +64,7 @@ impl Layout {
         let (mut keys, mut markers, mut arguments) = (Vec::new(), Vec::new(), Vec::new());
         for (name, label) in entries {
             keys.extend([self.lock(name), self.label(name)]);
-            markers.push(self.revoked(label.id));
+            markers.push(self.revoked(name, label.id));
             arguments.extend([label.id.to_string(), label.to_string()]);
         }
         keys.extend(markers);
@@ -82,7 +85,7 @@ impl Layout {
         let (mut keys, mut arguments) = (Vec::new(), Vec::new());
         for (entry, may_take) in entries {
             let (EntryKey { name, id }, value) = (&entry.key, entry.value());
-            keys.extend([self.lock(name), self.label(name), self.revoked(id)]);
+            keys.extend([self.lock(name), self.label(name), self.revoked(name, id)]);
             keys.extend((!value.is_empty()).then(|| self.value(name)));
             let label = entry.label(ttl).to_string();
             arguments.push((id.to_string(), label, value, may_take));
@@ -104,7 +107,10 @@ impl Layout {
         let keys = Vec::from_iter(locks.chain(labels).chain(values));
         let ids: Vec<_> = entries.iter().map(|key| key.id.to_string()).collect();
         eval(
-            include_str!("lua/release.lua"),
+            concat!(
+                include_str!("lua/delete.lua"),
+                include_str!("lua/release.lua")
+            ),
             &keys,
             (self.channel_prefix(), ids),
         )
@@ -113,15 +119,19 @@ impl Layout {
     /// Like a release, of any tool's key. For the time of `ban`, nothing sets it again with this id.
     pub(super) fn revoke(&self, name: &Name, holder: &str, ban: Option<Duration>) -> Cmd {
         let mut keys = self.keys(name).to_vec();
-        keys.extend(ban.map(|_| self.revoked(holder)));
+        keys.extend(ban.map(|_| self.revoked(name, holder)));
         let arguments = (holder, self.channel(name), ban.map(millis));
-        eval(script!("revoke"), &keys, arguments)
+        eval(script!("delete", "revoke"), &keys, arguments)
     }
 
     /// Deletes the key if it was taken in this round or before, and tells no one.
     pub(super) fn withdraw(&self, key: &EntryKey, round: u64) -> Cmd {
         let arguments = (key.id.to_string(), round);
-        eval(script!("withdraw"), &self.keys(&key.name), arguments)
+        eval(
+            script!("delete", "withdraw"),
+            &self.keys(&key.name),
+            arguments,
+        )
     }
 
     /// Answers, for each lock, nil; or its holder, its milliseconds left, its label and its value.

@@ -1,49 +1,49 @@
-//! Connecting to one server, and making sure that it can hold locks.
+//! Connecting to one server, and sending it commands.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use futures_util::future::join4;
 use redis::aio::MultiplexedConnection;
 use redis::{
     AsyncConnectionConfig, Cmd, FromRedisValue, ProtocolVersion, PushInfo, PushKind,
     RedisConnectionInfo, RedisResult, Value, cmd,
 };
-use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::oneshot;
 
-use super::error::{
-    NO_CLUSTER, connection_error, failed, handshake_error, is_demotion, server_error,
-};
-use super::identity::{Identities, Identity};
-use super::url::{Login, Settings};
+use super::error::{connection_error, handshake_error, is_demotion, is_redirect, server_error};
+use super::identity::Identities;
+use super::sentinel::Sentinels;
+use super::url::{Login, Settings, Topology};
 use super::watch::Waiters;
 use crate::store::address::Endpoint;
 use crate::store::retry::RETRY_LIMIT;
 use crate::sync::OwnedTask;
 use crate::{Error, ErrorKind, Result};
 
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
-
 pub(super) struct Server {
     /// Its position in the URL.
     pub(super) index: usize,
     pub(super) endpoint: Endpoint,
+    pub(super) role: Role,
     pub(super) settings: Arc<Settings>,
     pub(super) identities: Arc<Identities>,
     pub(super) waiters: Arc<Waiters>,
 }
 
-/// All but `Plain` depend on the protocol that the connection speaks.
+pub(super) enum Role {
+    Data,
+    Sentinel,
+    /// Whichever server these name as the primary.
+    Service(Arc<Sentinels>),
+}
+
+/// What is sent for `Hello` and the subscriptions depends on the connection's protocol.
 #[derive(Clone)]
 pub(super) enum Command {
     Plain(Arc<Cmd>),
+    /// For the node of a cluster that the command's slot is moving to.
+    Asking(Arc<Cmd>),
     /// Tells the server's mode and role. Unlike INFO, ROLE and PING, it is open to every user.
     Hello,
     Subscribe(String),
@@ -61,8 +61,19 @@ pub(super) struct OpenConnection {
     pub(super) session: Session,
     /// Fails when the server has closed its end.
     pub(super) open: oneshot::Receiver<()>,
-    peer: Option<SocketAddr>,
-    _driver: OwnedTask,
+    pub(super) peer: Option<SocketAddr>,
+    driver: OwnedTask,
+}
+
+impl OpenConnection {
+    pub(super) fn close_when(self, signal: impl Future<Output = ()> + Send + 'static) -> Self {
+        let driver = self.driver;
+        let driver = OwnedTask::spawn(async move {
+            signal.await;
+            drop(driver);
+        });
+        Self { driver, ..self }
+    }
 }
 
 #[derive(Clone)]
@@ -72,14 +83,43 @@ pub(super) struct Session {
 }
 
 impl Server {
+    /// Another data node of the same store.
+    pub(super) fn at(&self, endpoint: Endpoint) -> Self {
+        Self {
+            index: self.index,
+            endpoint,
+            role: Role::Data,
+            settings: self.settings.clone(),
+            identities: self.identities.clone(),
+            waiters: self.waiters.clone(),
+        }
+    }
+
     pub(super) fn location(&self) -> String {
-        let socket = self.settings.socket.clone();
-        socket.unwrap_or_else(|| self.endpoint.to_string())
+        match (&self.role, &self.settings.socket) {
+            (Role::Service(_), _) => "the primary".to_owned(),
+            (_, Some(socket)) => socket.clone(),
+            (_, None) => self.endpoint.to_string(),
+        }
     }
 
     pub(super) async fn connect(&self) -> Result<OpenConnection> {
-        let first = self.connect_as(self.settings.login.as_ref()).await;
-        match (first, &self.settings.other_login) {
+        let Role::Service(sentinels) = &self.role else {
+            return self.log_in().await;
+        };
+        sentinels.connect(self).await.map_err(|error| {
+            let kind = error.kind();
+            error.wrap(kind, self)
+        })
+    }
+
+    pub(super) async fn log_in(&self) -> Result<OpenConnection> {
+        let logins = match (&self.role, &self.settings.topology) {
+            (Role::Sentinel, Topology::Sentinel(service)) => &service.logins,
+            _ => &self.settings.logins,
+        };
+        let first = self.connect_as(logins.first.as_ref()).await;
+        match (first, &logins.fallback) {
             (Err(error), Some(other)) if error.kind() == ErrorKind::Denied => {
                 let second = self.connect_as(Some(other)).await;
                 second.map_err(|next| {
@@ -136,7 +176,7 @@ impl Server {
                 session: Session { commands, is_resp3 },
                 open,
                 peer,
-                _driver: OwnedTask::spawn(async move {
+                driver: OwnedTask::spawn(async move {
                     driver.await;
                     drop(closing);
                 }),
@@ -146,8 +186,9 @@ impl Server {
 
     /// The outer error means that the connection is of no more use.
     pub(super) async fn call(&self, mut over: Session, command: Command) -> Result<Result<Value>> {
+        let is_asking = matches!(command, Command::Asking(_));
         let command = match command {
-            Command::Plain(command) => command,
+            Command::Plain(command) | Command::Asking(command) => command,
             Command::Hello => cmd("HELLO").arg(2 + u8::from(over.is_resp3)).clone().into(),
             _ if !over.is_resp3 => {
                 let cause = format!("{self} does not speak RESP3");
@@ -156,7 +197,30 @@ impl Server {
             Command::Subscribe(channel) => cmd("SUBSCRIBE").arg(channel).clone().into(),
             Command::Unsubscribe(channel) => cmd("UNSUBSCRIBE").arg(channel).clone().into(),
         };
-        match over.commands.send_packed_command(&command).await {
+        let answer = if is_asking {
+            let mut both = redis::pipe();
+            both.cmd("ASKING").add_command(Cmd::clone(&command));
+            // If ASKING is refused, that says more than the redirection that follows from it.
+            let answers = over.commands.send_packed_commands(&both, 0, 2).await;
+            answers.map(|all| {
+                let telling = |first, second| {
+                    if matches!(first, Value::Okay) {
+                        second
+                    } else {
+                        first
+                    }
+                };
+                all.into_iter().reduce(telling).unwrap_or(Value::Nil)
+            })
+        } else {
+            over.commands.send_packed_command(&command).await
+        };
+        match answer {
+            Ok(Value::ServerError(reply))
+                if is_redirect(&reply) && self.settings.layout.is_cluster() =>
+            {
+                Ok(Ok(Value::ServerError(reply)))
+            }
             // After a failover, the same address may lead to the new primary.
             Ok(Value::ServerError(reply)) if is_demotion(&reply) => Err(server_error(self, &reply)),
             Ok(Value::ServerError(reply)) => Ok(Err(server_error(self, &reply))),
@@ -164,96 +228,14 @@ impl Server {
             Err(error) => Err(connection_error(self, &error)),
         }
     }
-
-    async fn open_socket(&self) -> Result<(Box<dyn Stream>, Option<SocketAddr>)> {
-        let cannot =
-            |error: std::io::Error| failed(format_args!("cannot connect to {self}"), &error);
-        if let Some(path) = &self.settings.socket {
-            return match UnixStream::connect(path).await {
-                Ok(socket) => Ok((Box::new(socket), None)),
-                Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
-                    let cause = format!("this user may not connect to {self}");
-                    Err(Error::new(ErrorKind::Denied, cause)
-                        .hint("check the socket's group, and unixsocketperm"))
-                }
-                Err(error) => Err(cannot(error)),
-            };
-        }
-        let Endpoint { host, port } = &self.endpoint;
-        let socket = TcpStream::connect((host.as_str(), *port))
-            .await
-            .map_err(cannot)?;
-        socket.set_nodelay(true).map_err(cannot)?;
-        let peer = Some(socket.peer_addr().map_err(cannot)?);
-        let Some(tls) = &self.settings.tls else {
-            return Ok((Box::new(socket), peer));
-        };
-        let name = ServerName::try_from(host.clone()).map_err(|_| {
-            Error::invalid(format_args!("no certificate can be for the host {host}"))
-        })?;
-        let stream = tls.connect(name, socket).await.map_err(cannot)?;
-        Ok((Box::new(stream), peer))
-    }
-
-    /// Selects the database, and checks that this is a primary that no other node leads to.
-    async fn check(&self, connection: &OpenConnection, login: Option<&Login>) -> Result<()> {
-        let send = |command: Option<Command>| async move {
-            match command {
-                Some(command) => self.call(connection.session.clone(), command).await?,
-                None => Ok(Value::Nil),
-            }
-        };
-        let database = self.settings.layout.database;
-        // RESP2 has not logged in yet. RESP3 has, but HELLO accepts any password if none is set.
-        let auth = login.map(|it| cmd("AUTH").arg(&it.user).arg(&it.password).clone().into());
-        let select = (database != 0).then(|| cmd("SELECT").arg(database).clone().into());
-        let info = (self.settings.is_redlock()).then(|| cmd("INFO").arg("server").clone().into());
-        let (auth, hello, select, info) = join4(
-            send(auth),
-            send(Some(Command::Hello)),
-            send(select),
-            send(info),
-        )
-        .await;
-        self.check_role(auth.and(hello)?)?;
-        select?;
-        let info = match info {
-            Err(error) if error.kind() == ErrorKind::Unreachable => return Err(error),
-            info => String::from_redis_value(info.unwrap_or(Value::Nil)).ok(),
-        };
-        let identity = Identity {
-            peer: connection.peer,
-            run_id: info.and_then(|info| fields(&info).remove("run_id")),
-        };
-        self.identities.insert(&self.endpoint, identity);
-        self.identities.check(&self.endpoint)
-    }
-
-    fn check_role(&self, hello: Value) -> Result<()> {
-        let hello = HashMap::<String, Value>::from_redis_value(hello).unwrap_or_default();
-        let field = |name| String::from_redis_value_ref(hello.get(name)?).ok();
-        let is = |kind, what| Error::new(kind, format_args!("{self} is {what}"));
-        match (field("mode").as_deref(), field("role").as_deref()) {
-            (Some("cluster"), _) => Err(is(ErrorKind::Unfit, "part of a cluster").hint(NO_CLUSTER)),
-            (Some("sentinel"), _) => Err(is(ErrorKind::Unfit, "a Sentinel, which stores no keys")
-                .hint("name the primary, by an address that follows it through a failover")),
-            (_, Some("replica")) => Err(is(ErrorKind::Unreachable, "a replica")
-                .hint("locks need a primary; unless a failover is under way, change the URL")),
-            _ => Ok(()),
-        }
-    }
-}
-
-/// The `name:value` lines of an answer to INFO.
-pub(super) fn fields(info: &str) -> HashMap<String, String> {
-    let pairs = info.lines().filter_map(|line| line.split_once(':'));
-    pairs
-        .map(|(name, value)| (name.into(), value.into()))
-        .collect()
 }
 
 impl fmt::Display for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Redis at {}", self.location())
+        match self.role {
+            Role::Data => write!(f, "Redis at {}", self.location()),
+            Role::Sentinel => write!(f, "Sentinel at {}", self.endpoint),
+            Role::Service(_) => self.settings.fmt(f),
+        }
     }
 }

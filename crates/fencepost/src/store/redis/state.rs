@@ -28,6 +28,8 @@ pub(super) struct LocalState {
 pub(super) struct Lease {
     pub(super) ttl: Duration,
     pub(super) renewals_begun: u64,
+    /// When it was opened, or its last renewal that succeeded was sent.
+    pub(super) renewed: Instant,
 }
 
 #[derive(Clone)]

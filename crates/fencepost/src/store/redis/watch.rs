@@ -113,7 +113,7 @@ impl Waiters {
             }
             channel.subscriptions[at] = Subscription::Requested;
             let (all, id, name) = (self.clone(), channel.id, name.to_owned());
-            node.connection.send(
+            node.send(
                 Command::Subscribe(name.clone()),
                 Box::new(move |answer| {
                     if answer.is_ok() {
@@ -183,7 +183,7 @@ impl Drop for Waiter {
             channels.remove(&self.channel);
             for node in &self.nodes {
                 let unsubscribe = Command::Unsubscribe(self.channel.clone());
-                node.connection.send_if_connected(unsubscribe);
+                node.each_connection(|to| to.send_if_connected(unsubscribe.clone()));
             }
         } else if position == Some(0) {
             channel.wake_first();

@@ -8,7 +8,7 @@ for at, id in ipairs(redis.call('MGET', unpack(KEYS, 1, count))) do
     owned[#owned + 1] = KEYS[2 * count + at]
   end
 end
-if owned[1] then redis.call('DEL', unpack(owned)) end
+if owned[1] then delete(owned) end
 for at = 1, count do
   if notified[at] then notified[at] = tonumber(redis.pcall('PUBLISH', ARGV[1] .. KEYS[at], '')) or 0 end
 end

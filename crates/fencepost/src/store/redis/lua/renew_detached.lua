@@ -7,5 +7,5 @@ if round(label, id) then
   redis.call('SET', KEYS[2], string.format('%s %.0f ', head, age) .. tail, 'PX', ttl)
 end
 redis.call('PEXPIRE', KEYS[1], ttl)
-redis.call('PEXPIRE', KEYS[3], ttl)
+redis.pcall('PEXPIRE', KEYS[3], ttl)
 return 1

@@ -1,6 +1,6 @@
 -- take
 local id, ttl = ARGV[1], ARGV[2]
-if redis.call('GET', KEYS[3]) then return {id, 0, 0} end
+if label_at(KEYS[3]) then return {id, 0, 0} end
 if not redis.call('SET', KEYS[1], id, 'NX', 'PX', ttl) then
   local other = holder(KEYS[1])
   if other ~= id then

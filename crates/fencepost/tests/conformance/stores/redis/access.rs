@@ -7,19 +7,8 @@ use testkit::{Certificates, eventually, free_port};
 
 use super::*;
 
-/// As in docs/stores/redis.md.
-const RIGHTS: &str = "~lock:* ~_fencepost:* +eval +get +mget +set +del +pexpire +pttl +hkeys +scan +select \
-     +hget +hset +hdel +hscan";
-const CHANNELS: &str = "&_fencepost:* +publish +subscribe +unsubscribe";
-
 fn as_user(login: &str, site: &RedisSite) -> String {
     site.url().replace("://", &format!("://{login}@"))
-}
-
-fn tls(port: u16, files: &Certificates) -> String {
-    let [ca, cert, key] = [files.ca(), files.server_cert(), files.server_key()]
-        .map(|path| path.display().to_string());
-    format!("tls-port {port}\ntls-ca-cert-file {ca}\ntls-cert-file {cert}\ntls-key-file {key}")
 }
 
 #[tokio::test]
@@ -155,21 +144,19 @@ async fn tls_checks_the_ca_and_the_host_name_and_presents_a_client_certificate()
 
 #[tokio::test]
 #[ignore = "needs Redis and Valkey"]
-async fn a_replica_a_cluster_and_a_sentinel_are_named_on_redis_and_valkey() {
+async fn a_replica_and_a_sentinel_are_named_on_redis_and_valkey() {
     let replica = format!("replicaof 127.0.0.1 {}", free_port());
-    let cluster = || format!("cluster-enabled yes\ncluster-port {}", free_port());
     // It may be about to be promoted.
     let replicas = [Redis::start_with(&replica), Redis::start_valkey(&replica)];
     for opened in join_all(replicas.iter().map(async |it| Store::open(&it.url()).await)).await {
         failure(opened, ErrorKind::Unreachable, "is a replica");
     }
-    for (server, words) in [
-        (Redis::start_with(&cluster()), "part of a cluster"),
-        (Redis::start_valkey(&cluster()), "part of a cluster"),
-        (Redis::start_sentinel(), "is a Sentinel"),
-    ] {
-        failure(Store::open(&server.url()).await, ErrorKind::Unfit, words);
-    }
+    let sentinel = Redis::start_sentinel("");
+    failure(
+        Store::open(&sentinel.url()).await,
+        ErrorKind::Unfit,
+        "redis+sentinel://",
+    );
     let beyond = url([Redis::shared().port()], 99_999);
     failure(
         Store::open(&beyond).await,

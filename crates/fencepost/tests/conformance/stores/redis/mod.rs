@@ -1,19 +1,29 @@
-//! The Redis and Redlock stores.
+//! The Redis stores: one server, Redlock, Sentinel and Cluster.
 //!
 //! Killing a server or running redis-cli blocks the test's thread, so a holder that must go on
 //! renewing meanwhile is a `Client`.
 
 mod access;
+mod cluster;
+mod failover;
 mod outages;
 mod redis_py;
 mod redlock;
+mod sentinel;
 mod single;
 
 use fencepost::{Severity, Store};
-use testkit::Proxy;
 use testkit::redis::{Redis, fresh_database, url};
+use testkit::{Certificates, Proxy};
 
+use self::failover::{run_job, survives_a_failover};
 use crate::support::*;
+
+/// As in docs/stores/redis.md.
+const RIGHTS: &str = "~lock:* ~_fencepost:* +eval +get +mget +set +del +pexpire +pttl +hkeys +scan +select \
+     +hget +hset +hdel +hscan";
+const CHANNELS: &str = "&_fencepost:* +publish +subscribe +unsubscribe";
+const CLUSTER_RIGHTS: &str = "+cluster|slots +asking";
 
 struct RedisSite<'a> {
     nodes: &'a [Redis],
@@ -84,12 +94,22 @@ impl RemoteSite for RedisSite<'_> {
     }
 
     fn marker(&self, step: Step, _: &str) -> Vec<u8> {
-        match step {
-            Step::Add => "-- take".into(),
-            Step::Renew => "-- renew".into(),
-            Step::Remove => "-- release".into(),
-        }
+        marker(step)
     }
+}
+
+fn marker(step: Step) -> Vec<u8> {
+    match step {
+        Step::Add => "-- take".into(),
+        Step::Renew => "-- renew".into(),
+        Step::Remove => "-- release".into(),
+    }
+}
+
+fn tls(port: u16, files: &Certificates) -> String {
+    let [ca, cert, key] = [files.ca(), files.server_cert(), files.server_key()]
+        .map(|path| path.display().to_string());
+    format!("tls-port {port}\ntls-ca-cert-file {ca}\ntls-cert-file {cert}\ntls-key-file {key}")
 }
 
 /// Of the first finding of this check, whose detail must have `words`.

@@ -1,4 +1,8 @@
-//! Throwaway Redis and Valkey servers, alone or as Redlock nodes.
+//! Throwaway Redis and Valkey servers, alone, as Redlock nodes, under Sentinels or in a cluster.
+
+mod cluster;
+mod proxies;
+mod sentinel;
 
 use std::env;
 use std::path::PathBuf;
@@ -6,10 +10,14 @@ use std::process::Command;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+pub use self::cluster::{Cluster, Migration};
+pub use self::proxies::proxies;
+pub use self::sentinel::{SERVICE, Service};
 use crate::process::{Scratch, Server, find, find_in, output};
+use crate::wait_until;
 
 /// Each test gets a database of its own on a shared server.
-const DATABASES: u32 = 512;
+const DATABASES: u32 = 1024;
 
 /// One server that keeps nothing on disk, so that a restart empties it.
 #[derive(Debug)]
@@ -61,9 +69,13 @@ impl Redis {
         )
     }
 
-    /// A Sentinel that watches nothing.
-    pub fn start_sentinel() -> Self {
-        Self::launch(find("redis-server", "redis-server"), "", &["--sentinel"])
+    /// A Sentinel with more lines of `settings`.
+    pub fn start_sentinel(settings: &str) -> Self {
+        Self::launch(
+            find("redis-server", "redis-server"),
+            settings,
+            &["--sentinel"],
+        )
     }
 
     fn launch(program: PathBuf, settings: &str, arguments: &[&str]) -> Self {
@@ -94,6 +106,13 @@ impl Redis {
         url([self.port()], fresh_database())
     }
 
+    fn wait_until_in_sync(&self) {
+        wait_until("the replica is in sync", || {
+            let info = self.run(0, &["INFO", "replication"]);
+            info.contains("master_link_status:up")
+        });
+    }
+
     /// Runs one command in a database, and returns what redis-cli printed. Panics on an error.
     #[track_caller]
     pub fn run(&self, database: u32, words: &[&str]) -> String {
@@ -113,12 +132,19 @@ pub fn fresh_database() -> u32 {
 
 /// A `redis://` URL for one port on 127.0.0.1, and a `redlock://` URL for more.
 pub fn url(ports: impl IntoIterator<Item = u16>, database: u32) -> String {
-    let hosts: Vec<_> = ports
-        .into_iter()
-        .map(|port| format!("127.0.0.1:{port}"))
-        .collect();
-    let scheme = if hosts.len() == 1 { "redis" } else { "redlock" };
-    format!("{scheme}://{}/{database}", hosts.join(","))
+    let hosts = hosts(ports);
+    let scheme = if hosts.contains(',') {
+        "redlock"
+    } else {
+        "redis"
+    };
+    format!("{scheme}://{hosts}/{database}")
+}
+
+/// The part of a URL that lists these ports on 127.0.0.1.
+pub fn hosts(ports: impl IntoIterator<Item = u16>) -> String {
+    let hosts = ports.into_iter().map(|port| format!("127.0.0.1:{port}"));
+    Vec::from_iter(hosts).join(",")
 }
 
 /// A `redlock://` URL of a fresh, empty store on [`Redis::shared_nodes`].

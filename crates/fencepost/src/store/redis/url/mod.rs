@@ -1,12 +1,15 @@
-//! What a Redis or Redlock URL says.
+//! What the URL of a Redis store says.
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
 
 use rustls::ClientConfig;
 use tokio_rustls::TlsConnector;
 
 use super::dialects::{Scheme, Translated, translate};
 use super::layout::{Layout, RESERVED};
+use super::sentinel::{self, Service};
 use crate::store::address::{Address, Endpoint};
 use crate::tls::{self, Identity, Roots, Verify};
 use crate::{Error, Result};
@@ -29,13 +32,26 @@ pub(super) struct Settings {
     pub(super) address: Address,
     /// The path of a Unix socket, which replaces the address's one endpoint.
     pub(super) socket: Option<String>,
-    pub(super) login: Option<Login>,
-    /// Tried if `login` is denied.
-    pub(super) other_login: Option<Login>,
+    pub(super) topology: Topology,
+    pub(super) logins: Logins,
     pub(super) tls: Option<TlsConnector>,
     pub(super) layout: Layout,
 }
 
+pub(super) enum Topology {
+    /// One server, or a cluster: see [`Layout::in_cluster`].
+    Direct,
+    Redlock,
+    Sentinel(Service),
+}
+
+pub(super) struct Logins {
+    pub(super) first: Option<Login>,
+    /// Tried if `first` is denied.
+    pub(super) fallback: Option<Login>,
+}
+
+#[derive(Clone)]
 pub(super) struct Login {
     pub(super) user: Option<String>,
     pub(super) password: String,
@@ -43,35 +59,74 @@ pub(super) struct Login {
 
 impl Settings {
     pub(super) fn parse(url: &str) -> Result<Self> {
-        let Translated { url, scheme } = translate(url)?;
-        let mut address = Address::parse(&url, DEFAULT_PORT, &OPTIONS)?;
-        check_nodes(&address.endpoints, scheme == Scheme::Redlock)?;
+        let Translated {
+            url,
+            scheme,
+            has_tls,
+        } = translate(url)?;
+        let mut address = match scheme {
+            Scheme::Sentinel => Address::parse(
+                &url,
+                sentinel::PORT,
+                &[&OPTIONS[..], &sentinel::OPTIONS[..]].concat(),
+            )?,
+            _ => Address::parse(&url, DEFAULT_PORT, &OPTIONS)?,
+        };
+        if matches!(scheme, Scheme::Sentinel | Scheme::Cluster) {
+            let mut seen = HashSet::new();
+            address.endpoints.retain(|it| seen.insert(it.clone()));
+        } else {
+            check_nodes(&address.endpoints, scheme == Scheme::Redlock)?;
+        }
         let socket = (scheme == Scheme::Socket).then(|| std::mem::take(&mut address.path));
-        let tls = tls_config(&address, scheme == Scheme::Tls)?;
+        let tls = tls_config(&address, has_tls)?;
         if tls.is_some() && socket.is_some() {
             return Err(Error::invalid("a Unix socket has no TLS").hint("leave out its options"));
         }
-        let (login, other_login) = logins(&address)?;
+        let logins = logins(&address)?;
         Ok(Self {
             socket: socket.map(|path| format!("/{path}")),
-            login,
-            other_login,
+            topology: match scheme {
+                Scheme::Redlock => Topology::Redlock,
+                Scheme::Sentinel => Topology::Sentinel(Service::take(&mut address, &logins)?),
+                _ => Topology::Direct,
+            },
+            logins,
             tls: tls.map(|config| Arc::new(config).into()),
             layout: Layout {
                 prefix: prefix(&address)?.to_owned(),
                 database: database(&address)?,
+                in_cluster: match scheme {
+                    Scheme::Tcp => OnceLock::new(),
+                    _ => (scheme == Scheme::Cluster).into(),
+                },
             },
             address,
         })
     }
 
     pub(super) fn is_redlock(&self) -> bool {
-        self.address.endpoints.len() > 1
+        matches!(self.topology, Topology::Redlock)
+    }
+}
+
+impl fmt::Display for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let address = &self.address;
+        match (&self.topology, &self.socket) {
+            (_, Some(path)) => write!(f, "Redis at {path}"),
+            (Topology::Redlock, _) => write!(f, "Redlock at {address}"),
+            (Topology::Sentinel(Service { name, .. }), _) => {
+                write!(f, "Redis service {name:?} of Sentinel at {address}")
+            }
+            _ if self.layout.is_cluster() => write!(f, "Redis Cluster at {address}"),
+            _ => write!(f, "Redis at {address}"),
+        }
     }
 }
 
 /// In `redis://WORD@HOST`, redis-cli takes the word for a password, and redis-py for a user.
-fn logins(address: &Address) -> Result<(Option<Login>, Option<Login>)> {
+fn logins(address: &Address) -> Result<Logins> {
     let either = |in_authority: &Option<String>, option| match address.option(option) {
         Some(_) if in_authority.is_some() => {
             Err(Error::invalid(format_args!("the URL has more than one {option}")).hint("keep one"))
@@ -80,12 +135,13 @@ fn logins(address: &Address) -> Result<(Option<Login>, Option<Login>)> {
     };
     let login = |user, password| Some(Login { user, password });
     let user = either(&address.user, "username")?;
-    Ok(match (user, either(&address.password, "password")?) {
+    let (first, fallback) = match (user, either(&address.password, "password")?) {
         (user, Some(password)) => (login(user, password), None),
         (None, None) => (None, None),
         (user, None) if address.user.is_none() => (login(user, String::new()), None),
         (Some(word), None) => (login(None, word.clone()), login(Some(word), String::new())),
-    })
+    };
+    Ok(Logins { first, fallback })
 }
 
 /// Verifies the certificate and its host name, unless redis-py's options say otherwise.
@@ -118,8 +174,9 @@ fn check_nodes(endpoints: &[Endpoint], redlock: bool) -> Result<()> {
     let count = endpoints.len();
     if !redlock && count > 1 {
         return Err(
-            Error::invalid(format_args!("a Redis URL has one host, not {count}"))
-                .hint("name the primary; for a majority of independent nodes, use redlock://"),
+            Error::invalid(format_args!("a Redis URL has one host, not {count}")).hint(
+                "use redis+cluster:// or redis+sentinel://, or redlock:// for independent nodes",
+            ),
         );
     }
     if redlock && count < FEWEST_REDLOCK_NODES {
@@ -134,7 +191,7 @@ fn check_nodes(endpoints: &[Endpoint], redlock: bool) -> Result<()> {
     }
 }
 
-pub(super) fn listed_twice(node: impl std::fmt::Display) -> Error {
+pub(super) fn listed_twice(node: impl fmt::Display) -> Error {
     Error::invalid(format_args!("a Redlock node is listed twice: {node}"))
         .hint("it would vote twice; list each server once")
 }
@@ -165,90 +222,4 @@ fn database(address: &Address) -> Result<u32> {
 }
 
 #[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
-    use super::*;
-
-    #[test]
-    fn urls_give_the_prefix_and_the_database() {
-        for (url, prefix, database) in [
-            ("redis://a", "lock:", 0),
-            ("redis://a/3/?Prefix=app%2F", "app/", 3),
-            ("valkey://a/2?family=0&maxRetriesPerRequest=3", "lock:", 2),
-            (
-                "redis://a/1?socket_timeout=5&health_check_interval=30",
-                "lock:",
-                1,
-            ),
-            ("redis+socket:///run/r.sock?virtual_host=6", "lock:", 6),
-            ("redis://a?db=4&compat=Redis-Py", "", 4),
-            ("redlock://a,b,a:1/5?compat=redis-py&prefix=x", "x", 5),
-        ] {
-            let layout = Settings::parse(url).unwrap().layout;
-            assert_eq!((&*layout.prefix, layout.database), (prefix, database));
-        }
-    }
-
-    #[test]
-    fn each_spelling_of_a_socket_gives_its_path() {
-        for start in [
-            "unix://",
-            "unix:",
-            "redis+unix://me:pw@",
-            "redis://",
-            "unix://localhost",
-        ] {
-            let settings = Settings::parse(&format!("{start}/run/a%20b.sock?db=1")).unwrap();
-            assert_eq!(settings.socket.as_deref(), Some("/run/a b.sock"), "{start}");
-        }
-    }
-
-    #[test]
-    fn bad_urls_are_explained() {
-        for (url, words) in [
-            ("redis://a,b,c", "redlock://"),
-            ("redlock://a,b", "at least three"),
-            ("redlock://a,b,A:6379", "listed twice: a:6379"),
-            ("redis://a/locks", "not a number"),
-            ("redis://a/-1", "not a number"),
-            ("redis://a/1?db=2", "twice"),
-            ("redis://a?prefix=_fencepost:x", "reserved"),
-            ("redis://a?compat=other", "redis-py"),
-            ("redis://a?timeuot=1", "unknown"),
-            ("redis:///0", "host is missing"),
-            ("unix://run/redis.sock", "unix:///"),
-            ("unix:///", "unix:///"),
-            ("unix:///r.sock?ssl=true&ssl_cert_reqs=none", "no TLS"),
-            ("redis://:a@h?password=b", "more than one password"),
-            ("rediss://a?ssl_cert_reqs=maybe", "required"),
-            ("rediss://a?ssl_cert_reqs=none&ssl=false", "turns it off"),
-        ] {
-            let error = Settings::parse(url).map(drop).unwrap_err().to_string();
-            assert!(error.contains(words), "{url}: {error}");
-        }
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(33), ..Default::default() })]
-
-        #[test]
-        fn no_message_shows_the_password(
-            scheme in "redis|redlock|unix",
-            form in prop::sample::select(vec![
-                "me:PW@REST", "PW@REST", ":PW@/REST", "h?password=PWREST", "h/0&password=PW",
-                "/r.sock?pass=PWREST", "/r.sock&password=PW", "h:6379,password=PW",
-            ]),
-            password in "[/?#@:,&=%]{0,2}hunter2[/?#@:,&=%]{0,2}",
-            rest in "[a-c0-2:,/?=&]{0,20}",
-        ) {
-            let url = format!("{scheme}://{}", form.replace("PW", &password).replace("REST", &rest));
-            let shown = match super::super::from_url(&url) {
-                Ok(store) => store.to_string(),
-                Err(error) => error.to_string(),
-            };
-            prop_assert!(!shown.contains("hunter2"), "{url}: {shown}");
-        }
-    }
-}
+mod tests;
