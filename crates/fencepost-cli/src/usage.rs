@@ -2,8 +2,8 @@
 
 use std::ffi::OsString;
 
+use clap::Parser;
 use clap::error::{ContextKind, ContextValue, ErrorKind as ClapErrorKind};
-use clap::{CommandFactory, Parser};
 use fencepost::ErrorKind;
 
 use crate::failure::{Failure, Result};
@@ -14,13 +14,6 @@ pub(crate) fn answer(error: &clap::Error, arguments: &[OsString]) -> Result<u8> 
     let text = error.render().to_string();
     if !error.use_stderr() {
         return print(text.trim_end()).map(|()| 0);
-    }
-    let lenient = crate::Cli::command().ignore_errors(true);
-    if lenient
-        .try_get_matches_from(arguments)
-        .is_ok_and(|matches| matches.subcommand_name() == Some("acquire"))
-    {
-        crate::commands::acquire::print_no_grant();
     }
     if error.kind() == ClapErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
         say_lines(text.trim_end());

@@ -6,7 +6,7 @@ use fencepost::{Detached, Store};
 
 use crate::failure::{Failure, Result};
 use crate::hold::{self, Purpose, Settings, waiting};
-use crate::output::{deliver, print};
+use crate::output::deliver;
 use crate::signals::Signals;
 use crate::store::StoreFlag;
 
@@ -31,7 +31,7 @@ pub(crate) struct Args {
 
 const AFTER_HELP: &str = "\
 Prints NAME=value lines that need no quoting: FENCEPOST_HANDLE, and for correctness
-FENCEPOST_TOKEN and FENCEPOST_SEQUENCER. If it fails, their values are empty.
+FENCEPOST_TOKEN and FENCEPOST_SEQUENCER. If it fails, it prints none.
 
 Example:
   grant=$(fencepost acquire deploy --ttl 30m) && export $grant && ./deploy; fencepost release
@@ -40,17 +40,6 @@ Exit codes:
   64 bad usage   69 unreachable   75 busy   76 lost   77 refused   78 unfit";
 
 pub(super) async fn execute(args: Args, flag: &StoreFlag) -> Result<()> {
-    let outcome = open_and_acquire(args, flag).await;
-    outcome.inspect_err(|_| print_no_grant())
-}
-
-/// Empties the variables, so that those of an earlier grant are not taken for a new one.
-pub(crate) fn print_no_grant() {
-    // The failure that led here is the one to report.
-    drop(print(format_args!("{HANDLE}=\n{TOKEN}=\n{SEQUENCER}=")));
-}
-
-async fn open_and_acquire(args: Args, flag: &StoreFlag) -> Result<()> {
     let mut settings = args.flags.resolve(args.lock, Purpose::Correctness)?;
     let mut signals = Signals::catch()?;
     let store = signals.interrupt(flag.open_for(&mut settings)).await?;

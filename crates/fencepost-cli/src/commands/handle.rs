@@ -34,11 +34,18 @@ impl Args {
             return Err(Failure::usage(cause)
                 .hint("export the variables that `fencepost acquire` printed, or give HANDLE"));
         };
-        // The whole line may have been pasted.
-        let text = text.trim();
-        match text.strip_prefix(&format!("{HANDLE}=")).unwrap_or(text) {
+        // The whole line may have been pasted, or all that `acquire` printed.
+        let prefix = format!("{HANDLE}=");
+        let mut assigned = text
+            .split_whitespace()
+            .filter_map(|word| word.strip_prefix(&prefix));
+        let (first, second) = (assigned.next(), assigned.next());
+        if second.is_some() {
+            return Err(Failure::usage("there is more than one handle").hint("give one at a time"));
+        }
+        match first.unwrap_or(text.trim()) {
             "" => Err(Failure::usage("the handle is empty")
-                .hint("`fencepost acquire` prints an empty one when it does not get the lock")),
+                .hint("`fencepost acquire` prints none when it does not get the lock")),
             text => Ok(text.parse()?),
         }
     }

@@ -1,6 +1,6 @@
 //! One module per command.
 
-pub(crate) mod acquire;
+mod acquire;
 mod advance;
 mod check;
 mod completions;

@@ -7,8 +7,6 @@ use testkit::{Postgres, Proxy, wait_until};
 
 use crate::support::{Launch, Scratch};
 
-const NO_GRANT: &str = "FENCEPOST_HANDLE=\nFENCEPOST_TOKEN=\nFENCEPOST_SEQUENCER=\n";
-
 /// What `acquire` printed.
 struct Grant<'a>(&'a Scratch, String);
 
@@ -108,7 +106,7 @@ fn revoking_by_token_ends_that_grant_only() {
 }
 
 #[test]
-fn a_failure_empties_the_variables_and_holds_nothing() {
+fn a_failure_prints_no_variables_and_holds_nothing() {
     let scratch = Scratch::new();
     scratch.run("--fence f other", "true").exits(0);
     let _busy = Grant::acquire(&scratch, "busy --ttl 1h");
@@ -124,12 +122,34 @@ fn a_failure_empties_the_variables_and_holds_nothing() {
         let ended = scratch
             .fencepost(&format!("acquire {arguments}"))
             .exits(code);
-        assert_eq!(ended.stdout, NO_GRANT, "{arguments}");
+        assert_eq!(ended.stdout, "", "{arguments}");
         assert_eq!(scratch.contenders().len(), 1, "{arguments}");
     }
-    let script = r#"eval "$(fencepost acquire a --ttl 1h)"; eval "$(fencepost acquire busy --ttl 1h -n)"
-        fencepost release "$FENCEPOST_HANDLE""#;
-    scratch.shell(script).exits(64).says("the handle is empty");
+}
+
+#[test]
+fn a_failed_step_keeps_the_handle_of_an_earlier_one() {
+    let scratch = Scratch::new();
+    let script = "fencepost acquire a --ttl 1h >> env; fencepost acquire a --ttl 1h -n >> env
+        set -a; . ./env; fencepost release";
+    scratch.shell(script).exits(0);
+    assert!(scratch.contenders().is_empty());
+}
+
+#[test]
+fn all_that_acquire_printed_serves_as_the_handle() {
+    let scratch = Scratch::new();
+    let [a, b] = ["a", "b"].map(|lock| Grant::acquire(&scratch, &format!("{lock} --ttl 1h")).1);
+    let release = |text: &str| {
+        let mut command = scratch.fencepost("release");
+        command.arg(text);
+        command
+    };
+    release("").exits(64).says("the handle is empty");
+    release(&format!("{a}{b}")).exits(64).says("more than one");
+    release(&a).exits(0);
+    release(&format!("export {b}").replace('\n', "\r\n")).exits(0);
+    assert!(scratch.contenders().is_empty());
 }
 
 #[test]
@@ -157,7 +177,7 @@ fn a_signal_during_the_wait_leaves_no_entry() {
     let waiter = scratch.fencepost("acquire a --ttl 1h").start();
     scratch.await_contenders(2);
     waiter.signal(Signal::TERM);
-    assert_eq!(waiter.exits(143).stdout, NO_GRANT);
+    assert_eq!(waiter.exits(143).stdout, "");
     assert_eq!(scratch.contenders().len(), 1);
 }
 
@@ -181,13 +201,13 @@ fn a_signal_or_a_loss_while_entering_a_fence_hands_out_no_grant() {
     };
     let acquire = entering();
     acquire.signal(Signal::TERM);
-    assert_eq!(acquire.exits(143).stdout, NO_GRANT);
+    assert_eq!(acquire.exits(143).stdout, "");
     assert!(scratch.contenders().is_empty());
 
     let acquire = entering();
     scratch.fencepost("revoke a").exits(0);
     proxy.release_held();
-    assert_eq!(acquire.exits(76).stdout, NO_GRANT);
+    assert_eq!(acquire.exits(76).stdout, "");
 }
 
 #[test]
