@@ -213,7 +213,8 @@ impl Start<'_> {
             }
             Ok(Ended::Exited(code)) => finish(attempt, code, signals).await,
             Ok(Ended::OverLimit) => {
-                crash(attempt, hold::OVER_LIMIT, signals).await;
+                let attempt = attempt.with_exit_code(hold::OVER_LIMIT.into());
+                drop(signals.winding_up(attempt.abandon()).await);
                 Err(hold::over_limit(settings))
             }
             Err(failure) if failure.is(ErrorKind::Io) => {

@@ -122,7 +122,11 @@ pub(crate) async fn release<P: fencepost::Purpose>(
     settings: &Settings,
     ended: Ended,
 ) -> Result<u8> {
-    match guards.release().await.map_err(Failure::from) {
+    let released = match ended {
+        Ended::Exited(_) => guards.release().await,
+        Ended::OverLimit => guards.abandon().await,
+    };
+    match released.map_err(Failure::from) {
         Ok(()) => {}
         Err(failure) if failure.is(ErrorKind::Lost) => {
             return Err(match ended {

@@ -77,7 +77,8 @@ impl Contender {
         self.listed.value.as_deref()
     }
 
-    /// The time since its grant, to a tenth of a second, if it is [`ContenderState::Holding`].
+    /// The time since its grant, if it is [`ContenderState::Holding`]. For about the first tenth of
+    /// a second of a grant, its wait still counts.
     pub fn held_for(&self) -> Option<Duration> {
         let age = self
             .age()

@@ -44,7 +44,8 @@ impl<P: Purpose> Lock<P> {
         }
         // A waiter that is killed blocks the queue for its lease, so it waits on a short one.
         let waiting = self.clone().ttl(self.ttl.min(DEFAULT_TTL));
-        let grant = waiting.grant(wait).await?;
+        let mut grant = waiting.grant(wait).await?;
+        grant.entry.send_wait().await;
         // From here on a renewal may miss the entry, which is no loss.
         if let Some(hold) = grant.entry.membership().take_hold() {
             hold.detached(&grant.entry.key.name);

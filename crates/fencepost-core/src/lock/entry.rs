@@ -24,6 +24,8 @@ pub(super) struct Entry {
     /// Set at the grant, to its lock-delay, which may be zero.
     granted_lock_delay: Option<Duration>,
     token: Option<Token>,
+    /// How long it waited for its grant, if the store is to be told.
+    waited: Option<Duration>,
     /// Timers that end with the grant.
     timers: Vec<OwnedTask>,
     pub(super) dispatcher: Arc<Dispatcher>,
@@ -38,6 +40,7 @@ impl Entry {
             may_be_stored: false,
             granted_lock_delay: None,
             token: None,
+            waited: None,
             timers: Vec::new(),
             dispatcher,
             membership: Some(membership),
@@ -64,11 +67,37 @@ impl Entry {
         if waited < WORTH_LISTING || self.dispatcher.backend.capabilities().queue.is_err() {
             return;
         }
+        self.waited = Some(waited);
         let (dispatcher, key) = (self.dispatcher.clone(), self.key.clone());
         self.start_timer(async move {
             sleep(WORTH_LISTING).await;
             drop(dispatcher.send(Request::SetWaited { key, waited }).await);
         });
+    }
+
+    /// Sends what [`note_wait`](Self::note_wait) put off, for a process that does not stay.
+    pub(super) async fn send_wait(&mut self) {
+        if let Some(waited) = self.waited.take() {
+            self.timers.clear();
+            let key = self.key.clone();
+            drop(
+                self.dispatcher
+                    .send(Request::SetWaited { key, waited })
+                    .await,
+            );
+        }
+    }
+
+    /// Ends the grant so that its lock-delay follows. After a failure, the drop goes on trying.
+    pub(super) async fn revoke(mut self) -> Result<()> {
+        if let Some(hold) = self.membership().take_hold() {
+            hold.released(&self.key.name);
+        }
+        let now = Stamp::now(&*self.dispatcher.runtime);
+        self.membership().set_limit(now, Duration::ZERO);
+        self.ending().attempt().await?;
+        self.may_be_stored = false;
+        Ok(())
     }
 
     /// Starts the limit on holding.

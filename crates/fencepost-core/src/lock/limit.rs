@@ -1,4 +1,4 @@
-//! Ends a grant that has reached its limit on holding, even if its holder hangs.
+//! Ends a grant whose work is not finished: at its limit on holding, or when it is abandoned.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,9 +8,29 @@ use tokio::time::sleep;
 use super::dispatch::Dispatcher;
 use super::lease::Lease;
 use crate::backend::{EntryKey, RETRY_LIMIT, Scope, with_retries};
-use crate::{Result, Token};
+use crate::store::unconfirmed;
+use crate::{Guard, Purpose, Result, Token};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+impl<P: Purpose> Guard<P> {
+    /// Gives the lock up after work that was stopped midway, whose requests may still land.
+    ///
+    /// This is [`release`](Guard::release), except that the lock's
+    /// [lock-delay](crate::Lock::lock_delay) follows.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, it goes on in the background.
+    pub async fn abandon(self) -> Result<()> {
+        if self.entry.lock_delay().is_zero() {
+            return self.release().await;
+        }
+        self.check()?;
+        let revoked = self.entry.revoke().await;
+        revoked.map_err(|error| unconfirmed(error, "the end of the grant"))
+    }
+}
 
 /// How a grant is ended at its limit.
 pub(super) struct Ending {
@@ -29,7 +49,7 @@ impl Ending {
         }
     }
 
-    async fn attempt(&self) -> Result<()> {
+    pub(super) async fn attempt(&self) -> Result<()> {
         let Some(token) = self.revoke else {
             let removal = self.dispatcher.remove(self.key.clone(), RETRY_LIMIT, None);
             return removal.answer().await.map(drop);

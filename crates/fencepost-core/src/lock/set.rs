@@ -201,10 +201,16 @@ impl<P: Purpose> GuardSet<P> {
     ///
     /// If the future is dropped, the releases go on in the background.
     pub async fn release(self) -> Result<()> {
-        let outcomes = join_all(self.0.into_iter().map(Guard::release)).await;
-        let errors = outcomes.into_iter().filter_map(Result::err);
-        let worst = errors.min_by_key(|error| error.kind() != ErrorKind::Lost);
-        worst.map_or(Ok(()), Err)
+        worst(join_all(self.0.into_iter().map(Guard::release)).await)
+    }
+
+    /// Like [`release`](Self::release), but each lock's lock-delay follows. See [`Guard::abandon`].
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, it goes on in the background.
+    pub async fn abandon(self) -> Result<()> {
+        worst(join_all(self.0.into_iter().map(Guard::abandon)).await)
     }
 
     fn check(&self) -> Result<()> {
@@ -216,4 +222,10 @@ impl<P: Purpose> GuardSet<P> {
         let outcomes = join_all(self.0.into_iter().map(|guard| guard.entry.withdraw())).await;
         outcomes.into_iter().find_map(Result::err).unwrap_or(busy)
     }
+}
+
+fn worst(outcomes: Vec<Result<()>>) -> Result<()> {
+    let errors = outcomes.into_iter().filter_map(Result::err);
+    let worst = errors.min_by_key(|error| error.kind() != ErrorKind::Lost);
+    worst.map_or(Ok(()), Err)
 }

@@ -129,6 +129,17 @@ impl<P: Purpose> Attempt<P> {
         self.finish(JobState::Started).await
     }
 
+    /// Like [`crash`](Attempt::crash), but the lock's lock-delay follows. See [`Guard::abandon`].
+    ///
+    /// # Cancel safety
+    ///
+    /// It is a crash whether or not it was recorded. The lock may be released without its delay.
+    pub async fn abandon(mut self) -> Result<()> {
+        let entry = self.note_ending(JobState::Started);
+        let recorded = self.job.write(&self.guard, &self.period, entry).await;
+        recorded.and(self.guard.abandon().await)
+    }
+
     /// Records that the work never started, and releases the lock.
     ///
     /// This is [`fail`](Attempt::fail), except that an earlier crash stays on record, so that

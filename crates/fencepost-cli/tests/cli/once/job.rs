@@ -90,6 +90,19 @@ fn a_hung_command_is_a_crash_with_its_duration() {
 }
 
 #[test]
+fn a_command_that_is_stopped_at_its_limit_leaves_its_lock_delay() {
+    let (scratch, flags) = (Scratch::new(), "--max-hold 2s --lock-delay 60s");
+    let run = (scratch.run(&format!("{flags} a --and b"), "await never")).start();
+    once(&scratch, &format!("--key k {flags}"), "await never").exits(124);
+    run.exits(124);
+    for lock in ["a", "b", "report"] {
+        let next = scratch.run(&format!("-n {lock}"), "true").exits(75);
+        next.says("lock-delay has");
+    }
+    assert_eq!(record(&scratch)["exit_code"], 124);
+}
+
+#[test]
 fn waiters_give_up_with_their_period_even_if_the_lock_is_theirs_after_a_pause() {
     let scratch = Scratch::new();
     let holder = scratch.holder("report");

@@ -77,6 +77,27 @@ pub async fn a_detached_grant_keeps_its_own_lease_and_value<S: Site>(site: &impl
     neighbour.release().await.unwrap();
 }
 
+pub async fn the_wait_for_a_detached_grant_is_not_listed_as_holding<S: Site>(
+    site: &impl Fn() -> S,
+) {
+    let site = site();
+    let store = open(&site).await;
+    let first = hold(&store, "deploy", LONG).await;
+    let release = async {
+        sleep(Duration::from_secs(3)).await;
+        let released = Instant::now();
+        first.release().await.unwrap();
+        released
+    };
+    let (_handle, released) = tokio::join!(detach(&site, "deploy", LONG), release);
+    let held = store.list("deploy").await.unwrap()[0].held_for().unwrap();
+    // Some stores' clocks count whole seconds.
+    assert!(
+        held < released.elapsed() + Duration::from_millis(1500),
+        "{held:?}"
+    );
+}
+
 pub async fn of_releases_that_race_one_succeeds<S: Site>(site: &impl Fn() -> S) {
     let site = site();
     let stores = join_all((0..4).map(|_| open(&site))).await;

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use fencepost::once::{JobState, Outcome, Period};
 use fencepost::{Contender, ContenderState, ErrorKind, LockSet, Observer, Store};
 use futures_util::future::join_all;
 use testkit::eventually;
@@ -256,6 +257,32 @@ pub async fn a_limit_on_holding_does_not_spare_the_lock_delay<S: Site>(site: &im
         hold(&other, "job", LONG).await.release().await.unwrap();
         assert!(began.elapsed() >= limit + delay);
     }
+}
+
+pub async fn an_abandoned_grant_passes_on_after_its_lock_delay<S: Site>(site: &impl Fn() -> S) {
+    let site = site();
+    let (store, other) = (open(&site).await, open(&site).await);
+    let delayed = |name| plain(&store, name, LONG).lock_delay(Duration::from_secs(60));
+    let set = delayed("a").and(plain(&store, "b", LONG));
+    set.acquire().await.unwrap().abandon().await.unwrap();
+    let job = delayed("job").once(Period::key("k").unwrap());
+    let Outcome::Due(attempt) = job.begin().await.unwrap() else {
+        panic!("the job is not due");
+    };
+    attempt.with_exit_code(124).abandon().await.unwrap();
+    store.flush().await;
+
+    let listed = other.list("").await.unwrap();
+    let listed = Vec::from_iter(listed.iter().map(|one| (one.lock(), one.state())));
+    assert_eq!(
+        listed,
+        ["a", "job"].map(|lock| (lock, ContenderState::Delaying))
+    );
+    let record = other.job("job").await.unwrap().unwrap();
+    assert_eq!(
+        (record.state(), record.is_running(), record.exit_code()),
+        (JobState::Started, false, Some(124))
+    );
 }
 
 pub async fn revoking_by_token_spares_every_other_grant<S: Site>(site: &impl Fn() -> S) {

@@ -84,6 +84,7 @@ macro_rules! cases {
             a_detached_grant_outlives_its_process_and_any_other_renews_and_releases_it
             an_old_handle_never_touches_a_newer_grant
             a_detached_grant_keeps_its_own_lease_and_value
+            the_wait_for_a_detached_grant_is_not_listed_as_holding
             of_releases_that_race_one_succeeds
         );
     };
@@ -153,6 +154,7 @@ macro_rules! cases {
             a_finished_delay_leaves_nothing
         );
         cases!(@ holding $needs $site => a_limit_on_holding_does_not_spare_the_lock_delay
+            an_abandoned_grant_passes_on_after_its_lock_delay
         );
     };
     (faults $needs:tt $site:expr) => {
