@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::CStr;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Duration;
@@ -151,6 +151,29 @@ pub(crate) fn child_endings() -> io::Result<fs::File> {
             number => Ok(fs::File::from_raw_fd(number)),
         }
     }
+}
+
+/// Points the descriptors that this program was started with at /dev/null, so that it keeps no
+/// pipe, terminal or `flock` open. They are the ones without close-on-exec.
+#[allow(unsafe_code)]
+pub(crate) fn let_go_of_inherited_files() -> io::Result<()> {
+    let null = fs::File::options()
+        .read(true)
+        .write(true)
+        .open("/dev/null")?;
+    for entry in fs::read_dir("/proc/self/fd")? {
+        let name = entry?.file_name();
+        let Some(number) = name.to_str().and_then(|name| name.parse().ok()) else {
+            continue;
+        };
+        // SAFETY: the number stays open, so whatever uses it cannot hit a file that is opened later.
+        unsafe {
+            if libc::fcntl(number, libc::F_GETFD) == 0 {
+                libc::dup2(null.as_raw_fd(), number);
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Whether /proc is mounted, and numbers processes as this one does.

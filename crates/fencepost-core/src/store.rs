@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use crate::backend::{Backend, EntryKey, Owner, Reply, Request, Scope, no_answer, with_retries};
-use crate::lock::{Dispatcher, Leases, Turn, contenders, turn};
+use crate::lock::{Dispatcher, EntryHook, Leases, Turn, contenders, turn};
 use crate::name::Name;
 use crate::runtime::Runtime;
 use crate::{
@@ -30,6 +30,7 @@ pub(crate) struct Shared {
     pub(crate) dispatcher: Arc<Dispatcher>,
     pub(crate) leases: Leases,
     pub(crate) owner: Owner,
+    pub(crate) entry_hook: EntryHook,
     /// Set once this store's name is noted for its issuer, so that grants take no global lock.
     pub(crate) named_issuer: OnceLock<Issuer>,
 }
@@ -46,6 +47,7 @@ impl Store {
             dispatcher: Dispatcher::new(backend, runtime),
             leases: Leases::default(),
             owner,
+            entry_hook: EntryHook::default(),
             named_issuer: OnceLock::new(),
         }))
     }

@@ -108,6 +108,7 @@ pub(super) async fn execute(args: Args, flag: &StoreFlag) -> Result<u8> {
     let store = signals
         .interrupt(flag.require()?.open_for(&mut settings))
         .await?;
+    supervisor.track(&store);
     settings.variables.push(flag.variable(&store));
     let lock = settings.describe(&store);
     let start = Start {

@@ -28,6 +28,7 @@ pub(super) async fn execute(args: Args, flag: &StoreFlag) -> Result<u8> {
     let mut signals = Signals::catch()?;
     let opening = supervisor.while_alive(flag.open_for(&mut settings));
     let store = signals.interrupt(opening).await?;
+    supervisor.track(&store);
     settings.variables.push(flag.variable(&store));
     let locks = settings
         .locks()

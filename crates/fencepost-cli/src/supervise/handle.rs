@@ -2,15 +2,16 @@
 //! one thread, which is much faster than starting this program again.
 
 use std::ffi::OsString;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::panic::catch_unwind;
+use std::sync::Arc;
 
-use fencepost::ErrorKind;
+use fencepost::{ErrorKind, Store};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
-use super::message::Start;
+use super::message::{Instruction, Setup, Start};
 use super::{check_host, process, stop};
 use crate::failure::{Failure, Result};
 use crate::sys::{self, Process};
@@ -20,6 +21,8 @@ pub(crate) struct Supervisor {
     /// `None` once it has been reaped.
     pid: Option<Pid>,
     socket: UnixStream,
+    /// The same socket, for [`Setup`] messages. `None` once COMMAND has been started.
+    setup: Option<Arc<UnixStream>>,
     had_children: bool,
 }
 
@@ -45,9 +48,30 @@ impl Supervisor {
         sys::block_signals(false);
         Ok(Self {
             pid: forked?,
+            setup: Some(Arc::new(ours.try_clone()?)),
             socket: ours,
             had_children,
         })
+    }
+
+    /// Tells the supervisor of each entry that is added to `store`, so that it can end them if this
+    /// process is killed.
+    ///
+    /// That never blocks, as the supervisor may be stopped. An entry that it does not hear of ends
+    /// with its lease.
+    pub(crate) fn track(&self, store: &Store) {
+        let Some(socket) = &self.setup else { return };
+        let url = Setup::Store(store.url().to_owned());
+        if socket.set_nonblocking(true).is_err() || url.write(&**socket).is_err() {
+            return;
+        }
+        let socket = Arc::downgrade(socket);
+        store.on_new_entry(move |lock, id| {
+            if let Some(socket) = socket.upgrade() {
+                let (lock, id) = (lock.to_owned(), id.to_owned());
+                drop(Setup::Entry { lock, id }.write(&*socket));
+            }
+        });
     }
 
     /// Drops `work` if the supervisor dies first, since COMMAND could then never start.
@@ -76,11 +100,12 @@ impl Supervisor {
     }
 
     /// Has the supervisor start COMMAND, and returns the socket for all later messages.
-    pub(super) fn start(&self, start: &Start) -> io::Result<tokio::net::UnixStream> {
+    pub(super) fn start(&mut self, start: Start) -> io::Result<tokio::net::UnixStream> {
         // It is still in this process group, and may have been stopped with it.
         self.resume();
         self.socket.set_nonblocking(false)?;
-        start.write(&self.socket)?;
+        self.setup = None;
+        Setup::Start(start).write(&self.socket)?;
         self.for_tokio()
     }
 
@@ -95,6 +120,15 @@ impl Supervisor {
         }
     }
 
+    /// Without this, the supervisor would take the end of the stream for a kill.
+    fn say_exit(&self) -> io::Result<()> {
+        self.socket.set_nonblocking(false)?;
+        match self.setup {
+            Some(_) => Setup::Exit.write(&self.socket),
+            None => (&self.socket).write_all(&Instruction::Exit.encode()),
+        }
+    }
+
     /// Waiting also counts COMMAND's CPU time towards this process's.
     pub(super) fn reap(&mut self) {
         if let Some(pid) = self.pid.take() {
@@ -105,8 +139,9 @@ impl Supervisor {
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
-        drop(self.socket.shutdown(Shutdown::Both));
         self.resume();
+        drop(self.say_exit());
+        drop(self.socket.shutdown(Shutdown::Both));
         self.reap();
     }
 }

@@ -1,7 +1,8 @@
 //! What `run` and its supervisor tell each other.
 //!
-//! Both are the same build, so the format needs no version. Each message after [`Start`] is a
-//! frame of a tag and a number, small enough for a Unix socket to carry in one piece.
+//! Both are the same build, so the format needs no version. Up to [`Start`] the messages are JSON.
+//! Each later one is a frame of a tag and a number, small enough for a Unix socket to carry in one
+//! piece.
 
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
@@ -14,7 +15,22 @@ use crate::signals::Caught;
 
 pub(super) type Frame = [u8; 9];
 
-/// The first message from `run`: the lock is held, so COMMAND may start.
+/// From `run` to the supervisor, before COMMAND starts.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Setup {
+    /// The store's URL.
+    Store(String),
+    /// `run` is about to add this entry to the store.
+    Entry {
+        lock: String,
+        id: String,
+    },
+    Start(Start),
+    /// As [`Instruction::Exit`].
+    Exit,
+}
+
+/// The lock is held, so COMMAND may start.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Start {
     /// A time since boot.
@@ -36,6 +52,8 @@ pub(super) enum Instruction {
     Stop,
     /// COMMAND has ended with the lock held, so what it left running may stay.
     Leave,
+    /// `run` is ending by itself, and sees to its own entries.
+    Exit,
 }
 
 /// From the supervisor to `run`.
@@ -55,7 +73,7 @@ pub(super) enum Report {
     Left,
 }
 
-impl Start {
+impl Setup {
     pub(super) fn write(&self, mut socket: impl Write) -> io::Result<()> {
         let json = serde_json::to_vec(self)?;
         socket.write_all(&[&json.len().to_ne_bytes(), &json[..]].concat())
@@ -79,6 +97,7 @@ impl Instruction {
             }
             Self::Stop => frame(b's', 0),
             Self::Leave => frame(b'l', 0),
+            Self::Exit => frame(b'x', 0),
         }
     }
 
@@ -92,6 +111,7 @@ impl Instruction {
             }),
             b's' => Self::Stop,
             b'l' => Self::Leave,
+            b'x' => Self::Exit,
             _ => return None,
         })
     }

@@ -9,6 +9,7 @@
 mod handle;
 mod held;
 mod message;
+mod orphans;
 mod process;
 mod stop;
 mod terminal;
@@ -145,8 +146,9 @@ impl<'a, H: Held> Session<'a, H> {
     fn start(job: Job, guard: &'a H, supervisor: &'a mut Supervisor) -> io::Result<Self> {
         let spared = supervisor.other_descendants();
         let named = |(name, value): (&str, _)| (name.to_owned(), value);
+        let held_until = deadline(guard);
         let start = Start {
-            held_until: deadline(guard),
+            held_until,
             kill_after: job.kill_after,
             limit: job.limit,
             variables: job.variables.into_iter().map(named).collect(),
@@ -154,9 +156,9 @@ impl<'a, H: Held> Session<'a, H> {
         Ok(Self {
             guard,
             kill_after: job.kill_after,
-            socket: supervisor.start(&start)?,
+            socket: supervisor.start(start)?,
             supervisor,
-            held_until: start.held_until,
+            held_until,
             is_lost: false,
             status: None,
             spared,

@@ -1,6 +1,7 @@
 //! The supervisor process: COMMAND's parent, which stops it in time whatever happens to `run`.
 //!
-//! It is a fork of `run`, with one thread, no store, and all signals blocked from the start.
+//! It is a fork of `run`, with one thread and all signals blocked from the start. It opens the
+//! store only if `run` is killed.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -14,7 +15,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 
-use super::message::{Frame, Instruction, Report, Start};
+use super::message::{Frame, Instruction, Report, Setup, Start};
+use super::orphans::Entries;
 use super::stop;
 use crate::failure::Failure;
 use crate::signals::Caught;
@@ -30,6 +32,18 @@ struct Monitor {
     /// The process group of `run`.
     group: Option<i32>,
     command: Option<Pid>,
+    entries: Entries,
+    run: Run,
+}
+
+/// What is known of `run`.
+#[derive(Clone, Copy, PartialEq)]
+enum Run {
+    /// It may be paused.
+    Alive,
+    /// It needs nothing more from the supervisor.
+    Done,
+    Killed,
 }
 
 /// What to do with the processes that are left when monitoring ends.
@@ -43,7 +57,14 @@ enum Ending {
 pub(super) fn main(socket: UnixStream, command: &[OsString]) -> u8 {
     // With its own name, it survives `killall -9 fencepost` and can stop COMMAND.
     sys::rename_process(c"fp-warden");
-    match Monitor::new(socket).and_then(|mut supervisor| supervisor.serve(command)) {
+    let served = Monitor::new(socket).and_then(|mut monitor| {
+        let served = monitor.serve(command);
+        if monitor.outlives_run() {
+            monitor.entries.revoke();
+        }
+        served
+    });
+    match served {
         Ok(()) => 0,
         Err(error) => {
             let failure = Failure::io("cannot watch over the command", error);
@@ -67,12 +88,13 @@ impl Monitor {
             limit: None,
             group: sys::group_of(process::getpid()),
             command: None,
+            entries: Entries::default(),
+            run: Run::Alive,
         })
     }
 
     fn serve(&mut self, command: &[OsString]) -> io::Result<()> {
-        // The stream just ends if `run` never gets the lock.
-        let (Ok(start), [program, arguments @ ..]) = (Start::read(&self.socket), command) else {
+        let (Some(start), [program, arguments @ ..]) = (self.await_start(), command) else {
             return Ok(());
         };
         self.socket.set_nonblocking(true)?;
@@ -95,6 +117,35 @@ impl Monitor {
             Ok(Ending::Stop) | Err(_) => self.stop(),
         }
         watched.map(drop)
+    }
+
+    /// `None` if `run` ends without the lock.
+    fn await_start(&mut self) -> Option<Start> {
+        self.run = loop {
+            match Setup::read(&self.socket) {
+                Ok(Setup::Store(url)) => self.entries.url = url,
+                Ok(Setup::Entry { lock, id }) => self.entries.ids.entry(lock).or_default().push(id),
+                Ok(Setup::Start(start)) => return Some(start),
+                Ok(Setup::Exit) => break Run::Done,
+                Err(_) => break Run::Killed,
+            }
+        };
+        None
+    }
+
+    /// Whether `run` was killed. After a stop it may be paused with the lock still held, so this
+    /// waits for its end, up to the deadline.
+    fn outlives_run(&mut self) -> bool {
+        (self.limit, self.kill_after) = (None, Duration::ZERO);
+        while self.run == Run::Alive {
+            match self.next_instruction() {
+                Some(Instruction::HeldUntil(moment)) => self.held_until = moment,
+                Some(_) => {}
+                None if self.due().is_some() || self.sleep().is_err() => break,
+                None => {}
+            }
+        }
+        self.run == Run::Killed
     }
 
     /// Goes on past COMMAND's end, until `run` answers: a KILL of the whole job may show here
@@ -208,7 +259,7 @@ impl Monitor {
             match instruction {
                 Instruction::HeldUntil(moment) => self.held_until = moment,
                 Instruction::Forward(caught) => self.forward(caught),
-                Instruction::Stop => return Some(Ending::Stop),
+                Instruction::Stop | Instruction::Exit => return Some(Ending::Stop),
                 Instruction::Leave => return Some(Ending::Leave),
             }
         }
@@ -218,11 +269,18 @@ impl Monitor {
     /// The end of the stream means that `run` was killed, so COMMAND must stop.
     fn next_instruction(&mut self) -> Option<Instruction> {
         let mut frame = Frame::default();
-        match self.socket.read_exact(&mut frame) {
-            Ok(()) => Some(Instruction::decode(frame).unwrap_or(Instruction::Stop)),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
-            Err(_) => Some(Instruction::Stop),
+        let instruction = match self.socket.read_exact(&mut frame) {
+            Ok(()) => Instruction::decode(frame).unwrap_or(Instruction::Stop),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return None,
+            Err(_) => {
+                self.run = Run::Killed;
+                Instruction::Stop
+            }
+        };
+        if matches!(instruction, Instruction::Leave | Instruction::Exit) {
+            self.run = Run::Done;
         }
+        Some(instruction)
     }
 
     fn forward(&self, caught: Caught) {

@@ -1,5 +1,7 @@
 //! The command and its descendants never outlive the lease.
 
+mod killed;
+
 use std::fs;
 
 use rustix::process::{Pid, Signal, kill_process};

@@ -27,7 +27,8 @@ impl Scope<'_> {
 #[derive(Clone, Debug)]
 pub struct Listed {
     pub name: Name,
-    /// The store's own name for the entry.
+    /// The store's own name for the entry. It contains the entry's id, or that of an earlier entry
+    /// of the same process and lock.
     pub handle: String,
     pub mode: Mode,
     pub token: Option<Token>,

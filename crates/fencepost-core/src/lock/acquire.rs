@@ -103,6 +103,7 @@ impl<'a> Attempt<'a> {
             name: options.name.clone(),
             id: Id::random(),
         };
+        shared.entry_hook.announce(&key);
         let membership = shared.leases.join(&shared.dispatcher, &key, options.ttl);
         Self {
             shared,

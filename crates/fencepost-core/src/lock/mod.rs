@@ -25,6 +25,7 @@ mod entry;
 mod guard;
 mod lease;
 mod limit;
+mod orphans;
 mod purpose;
 mod queue;
 #[cfg(feature = "once")]
@@ -39,6 +40,7 @@ pub use contender::{Contender, ContenderState};
 pub(crate) use dispatch::Dispatcher;
 pub use election::{Election, Observer};
 pub use guard::Guard;
+pub(crate) use orphans::EntryHook;
 pub use purpose::{Correctness, Efficiency, Purpose};
 pub(crate) use queue::{Turn, turn};
 pub(crate) use renewal::Leases;
