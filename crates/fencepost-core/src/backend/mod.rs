@@ -188,4 +188,18 @@ pub trait Watch: Send + Sync {
     /// Returns when one of `blockers` may have gone, also if that was between the waiter's last
     /// read and this call. A store that cannot push returns after a short sleep.
     async fn changed(&mut self, blockers: &[Ahead]);
+
+    /// The grant that came with a wake-up, if one did. It spares the waiter a read.
+    fn take_handover(&mut self) -> Option<Handover> {
+        None
+    }
+}
+
+/// Word that a removal has durably left a waiter's entry live and first in its queue, with no
+/// lock-delay to wait out.
+#[derive(Clone, Debug)]
+pub struct Handover {
+    /// Who says so. It counts only if this is the [`Ahead::handle`] of the waiter's nearest blocker.
+    pub from: String,
+    pub issued: IssuedToken,
 }

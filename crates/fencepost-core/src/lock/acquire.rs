@@ -9,13 +9,13 @@ use super::entry::Entry;
 use super::queue::{Turn, turn};
 use super::requests::Answer;
 use crate::backend::{
-    ATTEMPT_LIMIT, Ahead, EntryKey, IssuedToken, NewEntry, Position, RETRY_LIMIT, Reply, Request,
-    WaitLimit, Watch,
+    ATTEMPT_LIMIT, Ahead, EntryKey, Handover, IssuedToken, NewEntry, Position, RETRY_LIMIT, Reply,
+    Request, WaitLimit, Watch,
 };
 use crate::id::Id;
 use crate::name::Name;
 use crate::store::Shared;
-use crate::{Error, ErrorKind, Mode, Result, Sequencer};
+use crate::{Error, ErrorKind, Mode, Result, Sequencer, Token};
 
 /// A waiter reads its position at least this often, since a wake-up may be lost.
 const SLOW_POLL: Duration = Duration::from_secs(2);
@@ -84,6 +84,8 @@ struct Attempt<'a> {
     entry: Entry,
     watch: Option<Box<dyn Watch>>,
     queued: bool,
+    /// When the last read that found the entry was sent, and the token that it found.
+    last_read: Option<(Instant, Token)>,
     waiting_since: Option<Instant>,
 }
 
@@ -112,6 +114,7 @@ impl<'a> Attempt<'a> {
             entry: Entry::new(key, membership, shared.dispatcher.clone()),
             watch: None,
             queued: false,
+            last_read: None,
             waiting_since: None,
         }
     }
@@ -149,7 +152,11 @@ impl<'a> Attempt<'a> {
             if self.watch.is_some() || !self.start_watching().await {
                 self.pause(&obstacle).await?;
             }
-            match self.read_position().await {
+            let progress = match self.handed_over(&obstacle) {
+                Some(position) => self.judge(position),
+                None => self.read_position().await,
+            };
+            match progress {
                 Ok(Progress::Holds(position)) => return Ok(position),
                 Ok(Progress::Blocked(next)) => obstacle = next,
                 // The entry is kept through an outage, for as long as the lease lasts.
@@ -197,9 +204,25 @@ impl<'a> Attempt<'a> {
         }
     }
 
+    /// The position that came with a wake-up. A waiter that has missed a poll, as in a pause, reads
+    /// instead: its grant may have been revoked long ago.
+    fn handed_over(&mut self, obstacle: &Obstacle) -> Option<Position> {
+        let Handover { from, issued } = self.watch.as_mut()?.take_handover()?;
+        let (sent, token) = self.last_read?;
+        let counts = from == obstacle.blockers.first()?.handle
+            && issued.token == token
+            && sent.elapsed() < SLOW_POLL;
+        counts.then(|| Position {
+            mode: self.options.mode,
+            issued: Some(issued),
+            ahead: Vec::new(),
+            delay: None,
+        })
+    }
+
     /// Adds the entry if the store does not have it, and learns where it stands.
     async fn read_position(&mut self) -> Result<Progress> {
-        let request = self.next_request();
+        let (request, sent) = (self.next_request(), Instant::now());
         self.entry.may_be_stored = true;
         let pending = self.shared.dispatcher.submit(request, RETRY_LIMIT);
         let Answer { reply, repeated } = pending.answer().await?;
@@ -208,6 +231,7 @@ impl<'a> Attempt<'a> {
         match reply {
             Reply::Queued(position) => {
                 let token = position.token();
+                self.last_read = token.map(|token| (sent, token));
                 if !std::mem::replace(&mut self.queued, true) {
                     membership.stored(token.filter(|_| repeated));
                 } else if membership

@@ -1,9 +1,14 @@
 //! Migrating a Postgres store of the first version, while its roles and clients go on using it.
 
+use std::future::poll_fn;
+use std::time::Duration;
+
 use fencepost::once::{JobState, Outcome, Period};
 use fencepost::{ErrorKind, Result, Severity, Store};
 use testkit::{Database, Postgres, Role};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_postgres::{AsyncMessage, NoTls};
 
 use crate::sql::run_script;
 
@@ -189,4 +194,41 @@ async fn an_older_client_shares_the_migrated_store() {
     assert_eq!(old(&format!("renew('{lease}')")), "true");
     assert!(old(&format!("remove('{{a}}', '{{{id}}}')")).contains("2222"));
     assert!(store.lock("a").try_acquire().await.unwrap().is_held());
+}
+
+/// A client of the first version ignores a notification that is more than the waiter's id.
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn an_older_waiter_is_woken_as_it_expects() {
+    let (database, owner, _) = first_version();
+    let store = Store::open(&owner.url()).await.unwrap();
+    let guard = store.lock("a").acquire().await.unwrap();
+    let (client, mut connection) = tokio_postgres::connect(&database.url(), NoTls)
+        .await
+        .unwrap();
+    let notification = tokio::spawn(poll_fn(move |context| connection.poll_message(context)));
+    let id = "1".repeat(32);
+    let wait = format!(
+        "SET search_path = fencepost_store; LISTEN fencepost_{id};
+         SELECT open_lease('{id}', 600000), set_doorbell('{id}', '{id}'),
+             add('{{a}}', '{{{id}}}', '{id}', 'x', 'host', 1, false)"
+    );
+    client.batch_execute(&wait).await.unwrap();
+    guard.release().await.unwrap();
+    match timeout(Duration::from_secs(60), notification).await {
+        Ok(Ok(Some(Ok(AsyncMessage::Notification(woken))))) => assert_eq!(woken.payload(), id),
+        other => panic!("{other:?}"),
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn locks_go_on_when_a_backup_of_the_first_version_is_restored() {
+    let database = Postgres::shared().database();
+    let store = Store::open(&database.url()).await.unwrap();
+    database.sql("DROP SCHEMA fencepost_store CASCADE");
+    run_script(&database, include_bytes!("fixtures/1/postgres.sql"));
+    let guard = store.lock("a").acquire().await.unwrap();
+    guard.release().await.unwrap();
+    assert_eq!(version(&database), "1");
 }

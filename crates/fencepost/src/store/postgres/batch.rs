@@ -8,6 +8,7 @@ use tokio_postgres::error::SqlState;
 use super::Postgres;
 use super::calls::{Argument, Returned, call, call_on, uuid};
 use super::connection::Failure;
+use crate::id::Id;
 use crate::name::Name;
 use crate::store::{
     EntryKey, IssuedToken, NewEntry, Numbered, Reply, Request, in_order, tokens_exhausted,
@@ -49,6 +50,11 @@ impl Postgres {
         // All clients take the advisory locks in the order of the names, so that none deadlock.
         order.sort_by_key(|&at| names[at]);
         replies.extend(match self.transact(batch, &order).await {
+            // The store may have been restored from a backup of an older version.
+            Err(failure) if failure.is(&SqlState::UNDEFINED_FUNCTION) => {
+                self.find_schema().await?;
+                self.transact(batch, &order).await?
+            }
             Err(timeout) if timeout.is(&SqlState::LOCK_NOT_AVAILABLE) => {
                 self.answer_each_lock(batch, &order, timeout).await?
             }
@@ -102,7 +108,10 @@ impl Postgres {
             let names: Vec<&str> = requests.map(|request| request.name().as_str()).collect();
             statements = call("take_turns", &[Argument::Texts(&names)]);
         }
-        statements.extend(groups.iter().map(Group::call));
+        match groups.as_slice() {
+            [only] if self.was_current() => statements += &only.call_alone(),
+            _ => statements.extend(groups.iter().map(Group::call)),
+        }
 
         let rows = self.connections.transact(&statements).await?;
         let mut replies = Vec::with_capacity(order.len());
@@ -211,13 +220,41 @@ fn grouped_key(request: &Request) -> Option<&EntryKey> {
     }
 }
 
+/// What the functions that add entries take after the names and the ids.
+fn terms(new: &NewEntry) -> Vec<Argument<'_>> {
+    vec![
+        Argument::Id(new.lease),
+        Argument::Mode(new.mode),
+        Argument::Bytes(new.owner.host.as_bytes()),
+        Argument::Number(new.owner.pid.into()),
+        Argument::Flag(new.only_if_empty),
+    ]
+}
+
 impl Group<'_> {
+    fn names_and_ids(&self) -> (Vec<&str>, Vec<Id>) {
+        let keys = self.requests.iter().copied().filter_map(grouped_key);
+        keys.map(|key| (key.name.as_str(), key.id)).unzip()
+    }
+
+    /// A cheaper call where there is one, for a group that has its transaction to itself.
+    fn call_alone(&self) -> String {
+        match self.requests[..] {
+            [Request::Add(new)] if new.value.is_none() => call_on("add_one", &new.key, terms(new)),
+            [Request::Remove(key)] => call_on("remove_one", key, vec![]),
+            [Request::Remove(_), ..] => {
+                let (names, ids) = self.names_and_ids();
+                call(
+                    "remove_alone",
+                    &[Argument::Texts(&names), Argument::Ids(&ids)],
+                )
+            }
+            _ => self.call(),
+        }
+    }
+
     fn call(&self) -> String {
-        let keys = self
-            .requests
-            .iter()
-            .filter_map(|request| grouped_key(request));
-        let (names, ids): (Vec<_>, Vec<_>) = keys.map(|key| (key.name.as_str(), key.id)).unzip();
+        let (names, ids) = self.names_and_ids();
         let (names, ids) = (Argument::Texts(&names), Argument::Ids(&ids));
         match self.requests[0] {
             Request::Add(new) => {
@@ -226,20 +263,13 @@ impl Group<'_> {
                     _ => None,
                 });
                 let values = Vec::from_iter(values);
-                let arguments = [
-                    names,
-                    ids,
-                    Argument::Id(new.lease),
-                    Argument::Mode(new.mode),
-                    Argument::Bytes(new.owner.host.as_bytes()),
-                    Argument::Number(new.owner.pid.into()),
-                    Argument::Flag(new.only_if_empty),
-                    Argument::Texts(&values),
-                ];
-                match (&new.value, &arguments) {
-                    (None, [without_values @ .., _]) => call("add", without_values),
-                    (Some(_), _) => call("add_with_values", &arguments),
+                let mut arguments = vec![names, ids];
+                arguments.extend(terms(new));
+                if new.value.is_none() {
+                    return call("add", &arguments);
                 }
+                arguments.push(Argument::Texts(&values));
+                call("add_with_values", &arguments)
             }
             Request::Remove(_) => call("remove", &[names, ids]),
             Request::ReadPosition { key, .. } => call_on("look", key, vec![]),

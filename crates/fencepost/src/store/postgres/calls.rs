@@ -10,10 +10,11 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
+use tokio_postgres::Notification;
 
 use crate::id::{Hex, Id};
 use crate::name::Name;
-use crate::store::{Ahead, EntryKey, IssuedToken, Position, Reply};
+use crate::store::{Ahead, EntryKey, Handover, IssuedToken, Position, Reply};
 use crate::{Issuer, Mode, Token};
 
 /// An expired lease stays ahead while its row is locked. This keeps a waiter from spinning on it.
@@ -106,6 +107,8 @@ pub(super) struct Queued {
     floor: i64,
     /// For each mode: how many, and the milliseconds until the first of their leases ends.
     ahead: Option<Vec<(String, usize, u64)>>,
+    /// The server process that added the nearest entry ahead. Version 1 does not give it.
+    nearest_backend: Option<i32>,
     delay_ms: Option<u64>,
 }
 
@@ -115,7 +118,7 @@ impl Returned {
     pub(super) fn into_reply(self) -> Option<Reply> {
         Some(match self {
             Self::Queued(queued) => Reply::Queued(queued.into_position()?),
-            Self::Occupied => Reply::Occupied(unnamed(Mode::Exclusive, Duration::ZERO)),
+            Self::Occupied => Reply::Occupied(blocker(None, Mode::Exclusive, Duration::ZERO)),
             Self::LeaseEnded => Reply::LeaseEnded,
             Self::Done => Reply::Done,
             Self::Absent => Reply::Absent,
@@ -130,7 +133,8 @@ impl Queued {
     fn into_position(self) -> Option<Position> {
         let mut ahead = Vec::new();
         for (mode, count, ends_in) in self.ahead.unwrap_or_default() {
-            let entry = unnamed(Mode::from_code(&mode)?, Duration::from_millis(ends_in));
+            let (mode, ends_in) = (Mode::from_code(&mode)?, Duration::from_millis(ends_in));
+            let entry = blocker(self.nearest_backend, mode, ends_in);
             ahead.extend(std::iter::repeat_n(entry, count));
         }
         Some(Position {
@@ -161,10 +165,29 @@ pub(super) fn text(base64: &str) -> Option<String> {
     String::from_utf8(STANDARD.decode(base64.replace('\n', "")).ok()?).ok()
 }
 
-/// Waiters are woken by their own id, so they need no name for what is ahead.
-fn unnamed(mode: Mode, ends_in: Duration) -> Ahead {
+/// The waiter that a notification of `ring_behind` is for, and its grant if it has one.
+///
+/// Any role can send a notification, but none can choose the process that it comes from.
+pub(super) fn notified(notification: &Notification) -> Option<(Id, Option<Handover>)> {
+    let mut words = notification.payload().split(' ');
+    let entry = Id::parse(words.next()?)?;
+    let mut handover = || {
+        Some(Handover {
+            from: notification.process_id().to_string(),
+            issued: IssuedToken {
+                token: Token::new(words.next()?.parse().ok()?)?,
+                issuer: Issuer(uuid(words.next()?)?),
+                floor: words.next()?.parse().ok()?,
+            },
+        })
+    };
+    Some((entry, handover()))
+}
+
+/// Waiters are woken by their own id, so the handle only says whose [`Handover`] to believe.
+fn blocker(backend: Option<i32>, mode: Mode, ends_in: Duration) -> Ahead {
     Ahead {
-        handle: String::new(),
+        handle: backend.map(|pid| pid.to_string()).unwrap_or_default(),
         mode,
         ends_in: Some(ends_in.max(SHORTEST_WAIT)),
     }

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_postgres::SimpleQueryMessage;
 use tokio_postgres::error::SqlState;
 
-use crate::id::Id;
+use super::calls::notified;
 use crate::libpq::{Connection, Target};
 use crate::store::damaged;
 use crate::store::waiters::Waiters;
@@ -168,8 +168,10 @@ impl Connections {
         let waiters = self.waiters.clone();
         let listener = OwnedTask::spawn(async move {
             while let Some(notification) = notifications.recv().await {
-                if let Some(entry) = Id::parse(notification.payload()) {
-                    waiters.wake(entry);
+                match notified(&notification) {
+                    Some((entry, Some(handover))) => waiters.hand_over(entry, handover),
+                    Some((entry, None)) => waiters.wake(entry),
+                    None => {}
                 }
             }
         });

@@ -110,7 +110,7 @@ impl QueueStore for Postgres {
     }
 
     async fn watch(&self, entry: &EntryKey, lease: Id) -> Result<Box<dyn Watch>> {
-        Ok(self.notifier.watch(entry.id, lease))
+        Ok(self.notifier.watch(entry.id, lease, self.was_current()))
     }
 }
 

@@ -30,6 +30,7 @@ const FUNCTIONS: &str = concat!(
     include_str!("sql/functions/common.sql"),
     include_str!("sql/functions/lease.sql"),
     include_str!("sql/functions/queue.sql"),
+    include_str!("sql/functions/remove.sql"),
     include_str!("sql/functions/records.sql"),
     include_str!("sql/functions/list.sql"),
 );
@@ -121,17 +122,22 @@ impl Postgres {
         self.require_current(purpose).await.map(|()| None)
     }
 
+    /// Whether the schema had had every migration when it was last read.
+    pub(super) fn was_current(&self) -> bool {
+        self.version.load(Ordering::Relaxed) >= VERSION
+    }
+
     /// Whether the schema has had every migration. It changes nothing.
     pub(super) async fn is_current(&self) -> Result<bool> {
-        if self.version.load(Ordering::Relaxed) < VERSION {
+        if !self.was_current() {
             self.find_schema().await?;
         }
-        Ok(self.version.load(Ordering::Relaxed) >= VERSION)
+        Ok(self.was_current())
     }
 
     /// Migrates the schema, or says who must and why. `purpose` is a plural noun.
     pub(super) async fn require_current(&self, purpose: &str) -> Result<()> {
-        if self.version.load(Ordering::Relaxed) >= VERSION {
+        if self.was_current() {
             return Ok(());
         }
         self.upgrade(self.find_or_create_schema().await?, purpose)

@@ -1,7 +1,7 @@
 //! Wakes waiters by LISTEN and NOTIFY, or has them poll behind a pooler.
 //!
 //! A release notifies only the leases that have subscribed, so a lock that no one waits for pays
-//! nothing.
+//! nothing. On a current schema, the notification for the next holder carries its grant.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,7 +16,7 @@ use super::calls::{Argument, call};
 use super::connection::Connections;
 use crate::Result;
 use crate::id::Id;
-use crate::store::{ATTEMPT_LIMIT, Ahead, Watch};
+use crate::store::{ATTEMPT_LIMIT, Ahead, Handover, Watch};
 use crate::sync::locked;
 
 const FIRST_POLL: Duration = Duration::from_millis(5);
@@ -44,10 +44,15 @@ impl Notifier {
     }
 
     /// Subscribes in the background, so that a waiter who gives up cannot cut a request short.
-    pub(super) fn watch(self: &Arc<Self>, entry: Id, lease: Id) -> Box<dyn Watch> {
+    pub(super) fn watch(
+        self: &Arc<Self>,
+        entry: Id,
+        lease: Id,
+        with_grants: bool,
+    ) -> Box<dyn Watch> {
         let mut leases = locked(&self.leases);
         let is_subscribed = leases.entry(lease).or_insert_with(|| {
-            tokio::spawn(self.clone().subscribe_or_forget(lease));
+            tokio::spawn(self.clone().subscribe_or_forget(lease, with_grants));
             Arc::default()
         });
         Box::new(PollUntilSubscribed {
@@ -67,22 +72,30 @@ impl Notifier {
     }
 
     /// After a failure, the lease's next waiter tries again.
-    async fn subscribe_or_forget(self: Arc<Self>, lease: Id) {
-        let subscribed = timeout(ATTEMPT_LIMIT, self.subscribe(lease)).await;
+    async fn subscribe_or_forget(self: Arc<Self>, lease: Id, with_grants: bool) {
+        let subscribed = timeout(ATTEMPT_LIMIT, self.subscribe(lease, with_grants)).await;
         if !matches!(subscribed, Ok(Ok(()))) {
             self.forget(lease);
         }
     }
 
-    async fn subscribe(&self, lease: Id) -> Result<()> {
+    async fn subscribe(&self, lease: Id, with_grants: bool) -> Result<()> {
         let has_own_session = self.has_own_session.get_or_try_init(|| self.probe());
         if !*has_own_session.await? {
             return Ok(());
         }
-        let listen = format!("LISTEN fencepost_{};", self.channel);
+        let listen = format!(
+            "LISTEN fencepost_{0}; LISTEN fencepost_grants_{0};",
+            self.channel
+        );
         let listen = self.connections.listen.get_or_init(|| listen).clone();
         let arguments = [Argument::Id(lease), Argument::Id(self.channel)];
-        let statements = listen + &call("set_doorbell", &arguments);
+        let function = if with_grants {
+            "subscribe"
+        } else {
+            "set_doorbell"
+        };
+        let statements = listen + &call(function, &arguments);
         self.connections.transact(&statements).await?;
         if let Some(is_subscribed) = locked(&self.leases).get(&lease) {
             is_subscribed.store(true, Ordering::SeqCst);
@@ -114,5 +127,9 @@ impl Watch for PollUntilSubscribed {
         let _ = timeout(poll, self.waiter.changed(blockers)).await;
         let is_over = poll == LONGEST_POLL && self.is_subscribed.load(Ordering::SeqCst);
         self.poll = (!is_over).then(|| (poll * 2).min(LONGEST_POLL));
+    }
+
+    fn take_handover(&mut self) -> Option<Handover> {
+        self.waiter.take_handover()
     }
 }

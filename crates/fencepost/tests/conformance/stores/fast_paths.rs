@@ -1,6 +1,6 @@
 //! The fast paths of etcd and ZooKeeper: a waiter seldom reads its whole queue, a lock that was
 //! free last time is taken in fewer steps, and one connection does everything. None may grant a
-//! lock early.
+//! lock early. Postgres runs the cases about handing a lock over.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};

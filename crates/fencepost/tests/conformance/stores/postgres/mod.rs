@@ -1,8 +1,10 @@
 //! The Postgres store.
 
 mod connections;
+mod handover;
 mod moves;
 mod rights;
+mod unsynced;
 
 use std::time::Duration;
 
@@ -90,9 +92,9 @@ impl RemoteSite for PostgresSite {
 
     fn marker(&self, step: Step, _: &str) -> Vec<u8> {
         match step {
-            Step::Add => ".add(".into(),
+            Step::Add => ".add".into(),
             Step::Renew => ".renew(".into(),
-            Step::Remove => ".remove(".into(),
+            Step::Remove => ".remove".into(),
         }
     }
 }

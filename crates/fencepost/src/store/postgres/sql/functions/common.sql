@@ -1,7 +1,8 @@
 -- Helpers and checks, and the functions about the store as a whole.
 
+-- Null counts as 0. It names its argument once, so that the planner can inline it.
 CREATE OR REPLACE FUNCTION millis(span interval) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
-    SELECT CASE WHEN span < interval '0' THEN 0 ELSE ceil(date_part('epoch', span) * 1000)::bigint END
+    SELECT greatest(ceil(date_part('epoch', span) * 1000)::bigint, 0)
 $$;
 
 CREATE OR REPLACE FUNCTION capacity(mode text) RETURNS integer LANGUAGE sql IMMUTABLE AS $$

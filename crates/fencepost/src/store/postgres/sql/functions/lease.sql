@@ -81,6 +81,13 @@ CREATE OR REPLACE FUNCTION set_doorbell(_lease uuid, _bell uuid) RETURNS json LA
     SELECT 'true'::json
 $$;
 
+-- Like set_doorbell, for a client that takes grants from notifications. The channel's name says so.
+CREATE OR REPLACE FUNCTION subscribe(_lease uuid, _channel uuid) RETURNS json LANGUAGE sql AS $$
+    SELECT require_writer();
+    UPDATE leases SET doorbell = 'fencepost_grants_' || replace(_channel::text, '-', '') WHERE id = _lease;
+    SELECT 'true'::json
+$$;
+
 CREATE OR REPLACE FUNCTION close_lease(_lease uuid) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
     allowed boolean := require_writer();

@@ -6,7 +6,7 @@ CREATE OR REPLACE FUNCTION list(_first bytea, _last bytea) RETURNS json LANGUAGE
             e.pid, millis(clock_timestamp() - e.added_at) AS age_ms,
             encode(e.value, 'base64') AS value, e.waited_ms, millis(l.ends_at - clock_timestamp()) AS lease_left_ms,
             CASE WHEN e.revoked_at IS NOT NULL OR l.ended OR l.ends_at <= clock_timestamp() THEN
-                coalesce(millis(least(e.revoked_at, l.ends_at) + e.delay - clock_timestamp()), 0)
+                millis(least(e.revoked_at, l.ends_at) + e.delay - clock_timestamp())
             END AS delay_ms
         FROM entries e JOIN leases l ON l.id = e.lease
         WHERE e.name BETWEEN _first AND _last

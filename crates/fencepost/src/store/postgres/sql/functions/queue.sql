@@ -35,6 +35,8 @@ BEGIN
     RETURN (
         SELECT json_build_object('queued', json_build_object(
             'mode', _mode, 'token', _token, 'issuer', issuer, 'floor', floor, 'ahead', groups,
+            'nearest_backend',
+                (SELECT backend FROM entries WHERE name = _name AND token < _token ORDER BY token DESC LIMIT 1),
             'delay_ms', nullif(millis((
                 SELECT max(least(e.revoked_at, l.ends_at) + e.delay) - clock_timestamp()
                 FROM entries e JOIN leases l ON l.id = e.lease
@@ -42,25 +44,6 @@ BEGIN
                     AND (e.revoked_at IS NOT NULL OR l.ended OR l.ends_at <= clock_timestamp())
             )), 0)))
         FROM store);
-END $$;
-
--- Notifies the waiters that this entry may have been blocking, and no others.
-CREATE OR REPLACE FUNCTION ring_behind(_name bytea, _token bigint, _mode text) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    waiter record;
-    passed integer := 0;
-BEGIN
-    FOR waiter IN
-        SELECT e.id, e.mode, l.doorbell FROM entries e JOIN leases l ON l.id = e.lease
-        WHERE e.name = _name AND e.token > _token AND e.revoked_at IS NULL AND NOT l.ended
-        ORDER BY e.token
-    LOOP
-        EXIT WHEN passed >= capacity(waiter.mode) OR (waiter.mode = 's' AND _mode = 's');
-        IF waiter.doorbell IS NOT NULL THEN
-            PERFORM pg_notify(waiter.doorbell, replace(waiter.id::text, '-', ''));
-        END IF;
-        passed := passed + (waiter.mode <> 's')::integer;
-    END LOOP;
 END $$;
 
 -- An entry's position. It needs no advisory lock: all entries ahead had committed when it was added.
@@ -147,6 +130,33 @@ BEGIN
     RETURN json_build_array(own.issuer, own.floor, tokens);
 END $$;
 
+-- Like add, for one entry, which needs no arrays and only simple plans.
+CREATE OR REPLACE FUNCTION add_one(
+    _name bytea, _id uuid, _lease uuid, _mode text, _host bytea, _pid bigint, _only_if_empty boolean
+) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    allowed boolean := require_writer();
+    ready boolean := wait_for_turns(ARRAY[_name]);
+    own store;
+    _token bigint;
+BEGIN
+    SELECT store.* INTO own FROM store, leases
+    WHERE id = _lease AND NOT ended AND ends_at > clock_timestamp() FOR KEY SHARE OF leases;
+    IF NOT FOUND THEN
+        RETURN 'null';
+    END IF;
+    INSERT INTO entries (name, token, id, lease, mode, host, pid, added_at)
+    SELECT _name, nextval('numbers') + own.token_offset, _id, _lease, _mode, _host, _pid, clock_timestamp()
+    WHERE own.token_offset <= 9000000000000000000
+        AND (SELECT true FROM entries WHERE name = _name ORDER BY token DESC LIMIT 1) IS NULL
+    RETURNING token INTO _token;
+    IF FOUND THEN
+        RETURN json_build_array(own.issuer, own.floor, ARRAY[_token]);
+    END IF;
+    RETURN json_build_array(own.issuer, own.floor,
+        ARRAY[enqueue(_name, _id, _lease, _mode, _host, _pid, _only_if_empty)]);
+END $$;
+
 -- Like add, and gives each entry its value in the same transaction.
 CREATE OR REPLACE FUNCTION add_with_values(
     _names bytea[], _ids uuid[], _lease uuid, _mode text, _host bytea, _pid bigint, _only_if_empty boolean,
@@ -193,39 +203,4 @@ BEGIN
     PERFORM wait_for_turns(ARRAY[_name]);
     UPDATE entries SET delay = _delay_ms * interval '1 ms' WHERE id = _id AND is_live(_id);
     RETURN CASE WHEN FOUND THEN '"done"' ELSE '"absent"' END;
-END $$;
-
--- Returns the ids of those that were there.
-CREATE OR REPLACE FUNCTION remove(_names bytea[], _ids uuid[]) RETURNS json LANGUAGE plpgsql AS $$
-DECLARE
-    allowed boolean := require_writer();
-    ready boolean := wait_for_turns(_names);
-    gone record;
-    removed uuid[] := '{}';
-BEGIN
-    FOR gone IN
-        DELETE FROM entries e WHERE id = ANY (_ids) AND revoked_at IS NULL
-            AND (SELECT NOT ended AND ends_at > clock_timestamp() FROM leases WHERE id = e.lease)
-        RETURNING id, name, token, mode,
-            (SELECT true FROM entries WHERE name = e.name AND token > e.token ORDER BY token LIMIT 1) AS awaited
-    LOOP
-        removed := removed || gone.id;
-        IF gone.awaited THEN
-            PERFORM ring_behind(gone.name, gone.token, gone.mode);
-        END IF;
-    END LOOP;
-    RETURN to_json(removed);
-END $$;
-
-CREATE OR REPLACE FUNCTION revoke_entry(_name bytea, _id uuid) RETURNS json LANGUAGE plpgsql AS $$
-DECLARE
-    allowed boolean := require_writer();
-BEGIN
-    PERFORM wait_for_turns(ARRAY[_name]);
-    UPDATE entries SET revoked_at = clock_timestamp() WHERE id = _id AND delay IS NOT NULL AND is_live(_id);
-    IF NOT FOUND THEN
-        RETURN CASE json_array_length(remove(ARRAY[_name], ARRAY[_id])) WHEN 0 THEN '"absent"' ELSE '"done"' END;
-    END IF;
-    PERFORM ring_behind(name, token, mode) FROM entries WHERE id = _id;
-    RETURN '"done"';
 END $$;

@@ -9,5 +9,7 @@ CREATE TABLE items (
 
 -- Every client queues behind this change, so it soon gives way to a long reader such as pg_dump.
 SET LOCAL lock_timeout = '500ms';
-ALTER TABLE entries ADD value bytea, ADD waited_ms bigint;
+ALTER TABLE entries ADD value bytea, ADD waited_ms bigint, ADD backend integer;
+-- The server process that added the entry. The waiter behind takes a grant from that process only.
+ALTER TABLE entries ALTER backend SET DEFAULT pg_backend_pid();
 SET LOCAL lock_timeout = '3s';
