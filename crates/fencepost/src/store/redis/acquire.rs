@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::sleep;
 
 use super::Redis;
 use super::quorum::{GRACE, Verdict, Votes};
-use super::state::{Entry, Lease, LocalState};
+use super::scripts::Place;
+use super::state::{Entry, Lease};
 use super::watch::POLL;
 use crate::store::{Ahead, NewEntry, Reply, damaged};
 use crate::sync::locked;
@@ -20,8 +21,9 @@ const TRIES: u32 = 6;
 /// The random pause after a split vote is at most this long at first, and doubles with each try.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 
-/// The holder, its milliseconds left (negative if it never expires), and whether it is foreign.
-type Holder = (String, i64, bool);
+/// The holder, its milliseconds left (negative if it never expires), whether it is foreign, and the
+/// number of the asker's ticket.
+type Holder = (String, i64, bool, u64);
 
 enum Outcome {
     Answered(Reply),
@@ -33,14 +35,11 @@ impl Redis {
     /// Whether the batched [`take_free`](Self::take_free) will do. It does not report the holder,
     /// and stores no value.
     pub(super) fn is_first_try(&self, new: &NewEntry) -> bool {
-        let is_new = |state: &LocalState| {
-            !state.entries.contains_key(&new.key.id) && !state.yielded.contains_key(&new.key.name)
-        };
         !self.settings.is_redlock()
             && !self.layout().is_cluster()
             && new.value.is_none()
             && self.first_waiter(&new.key.name).is_none()
-            && is_new(&locked(&self.state))
+            && !locked(&self.state).entries.contains_key(&new.key.id)
     }
 
     /// Takes those keys that are free, for entries of one lease, on a single server.
@@ -55,10 +54,9 @@ impl Redis {
         let Some(begun @ [(_, lease), ..]) = begun.as_deref() else {
             return Ok(vec![Reply::LeaseEnded; tries.len()]);
         };
-        let labels = begun
-            .iter()
-            .map(|(entry, _)| (&entry.key.name, entry.label(lease.ttl)));
-        let command = self.layout().take_free(labels, lease.ttl);
+        let entries =
+            (begun.iter().zip(tries)).map(|((entry, _), new)| (entry, !new.only_if_empty));
+        let command = self.layout().take_free(entries, lease.ttl);
         let votes: Votes<Vec<bool>> = self.ask_all(command, |_| true).await?;
         let taken = votes.of(0).filter(|taken| taken.len() == tries.len());
         let taken = taken.ok_or_else(|| damaged(self, "an answer cannot be read"))?;
@@ -92,10 +90,6 @@ impl Redis {
         if !may_be_stored && !new.only_if_empty && self.has_waiter_ahead_of(&new.key) {
             return Ok(occupied(None));
         }
-        let head_start = locked(&self.state).yielded.remove(&new.key.name);
-        if let Some(until) = head_start.filter(|&until| until > Instant::now()) {
-            sleep_until(until).await;
-        }
         let mut tries = 0;
         loop {
             if let Outcome::Answered(reply) = self.take(new).await? {
@@ -114,7 +108,13 @@ impl Redis {
         let Some((entry, lease)) = locked(&self.state).begin(new, self.disconnects()) else {
             return Ok(Outcome::Answered(Reply::LeaseEnded));
         };
-        let command = self.layout().take(&entry, lease.ttl);
+        let channel = self.layout().channel(&new.key.name);
+        let place = match self.waiters.ticket(&channel, new.key.id) {
+            Some(number) => Place::Ticket(number),
+            None if new.only_if_empty => Place::First,
+            None => Place::Last,
+        };
+        let command = self.layout().take(&entry, lease.ttl, place);
         let calls = self.ask_each(command.into());
         let won = |votes: &Votes<Option<Holder>>| votes.verdict(Option::is_none) == Verdict::Yes;
         let settled = |votes: &_| won(votes) || holder(votes).is_some();
@@ -123,6 +123,10 @@ impl Redis {
         let own_id = new.key.id.to_string();
         let revoked = votes.answers().flatten().any(|(id, ..)| *id == own_id);
         if won(&votes) && !revoked {
+            // On Redlock, the nodes outside the majority may still have the ticket.
+            if !self.settings.is_redlock() {
+                self.waiters.set_ticket(&channel, new.key.id, None);
+            }
             let confirmed = votes.each(Option::is_none);
             return self
                 .hold(entry, lease, confirmed)
@@ -142,12 +146,22 @@ impl Redis {
         if revoked {
             return Ok(Outcome::Answered(Reply::Absent));
         }
-        Ok(holder(&votes).map_or(Outcome::Split, |(_, left, foreign)| {
-            let left = u64::try_from(*left).ok().map(Duration::from_millis);
-            // A foreign holder's release is not published.
-            let retry_in = left.into_iter().chain(foreign.then_some(POLL)).min();
-            Outcome::Answered(occupied(retry_in))
-        }))
+        let given = votes.answers().flatten().map(|&(.., number)| number).max();
+        if place == Place::Ticket(0) && given > Some(0) {
+            self.waiters.set_ticket(&channel, new.key.id, given);
+            // The nodes may have given different numbers, and must agree on the order.
+            if self.settings.is_redlock() {
+                return Ok(Outcome::Answered(occupied(Some(Duration::ZERO))));
+            }
+        }
+        Ok(
+            holder(&votes).map_or(Outcome::Split, |(_, left, foreign, _)| {
+                let left = u64::try_from(*left).ok().map(Duration::from_millis);
+                // A foreign holder's release is not published.
+                let retry_in = left.into_iter().chain(foreign.then_some(POLL)).min();
+                Outcome::Answered(occupied(retry_in))
+            }),
+        )
     }
 
     /// Marks the entry as held. A renewal that began while the key was being taken skipped it, but
@@ -201,7 +215,7 @@ fn holder(votes: &Votes<Option<Holder>>) -> Option<&Holder> {
         .answers()
         .flatten()
         .filter(has_majority)
-        .min_by_key(|(_, left, _)| *left)
+        .min_by_key(|(_, left, ..)| *left)
 }
 
 pub(super) fn held() -> Reply {

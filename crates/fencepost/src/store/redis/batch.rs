@@ -15,9 +15,13 @@ impl Redis {
         let mut tries: Part<&NewEntry> = Part::default();
         let mut removals: Part<&EntryKey> = Part::default();
         let mut others = Vec::new();
+        let (room, mut replies) = (self.check_room(), Vec::with_capacity(batch.len()));
         for (at, request) in batch.iter().enumerate() {
             match request {
                 _ if self.layout().check(request.name()).is_err() => others.push(at),
+                Request::Add(_) if room.is_err() => {
+                    replies.extend(room.clone().err().map(|error| (at, Err(error))));
+                }
                 Request::Add(new)
                     if tries.1.first().is_none_or(|first| first.lease == new.lease)
                         && self.is_first_try(new) =>
@@ -28,7 +32,6 @@ impl Redis {
                 _ => others.push(at),
             }
         }
-        let mut replies = Vec::with_capacity(batch.len());
         let (answered, taken, removed) = join3(
             self.apply_each(batch, &others),
             unless_empty(&tries.1, self.take_free(&tries.1)),

@@ -42,7 +42,7 @@ impl Redis {
             Verdict::No => {
                 // A minority may have just renewed it, and would stay blocked for a whole lease.
                 if self.settings.is_redlock() {
-                    drop(self.send_release(&[key], &self.disconnects()));
+                    drop(self.send_release(&[key], true, &self.disconnects()));
                 }
                 Ok(false)
             }

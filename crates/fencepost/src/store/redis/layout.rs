@@ -10,7 +10,7 @@ use crate::name::Name;
 use crate::store::{Owner, damaged, newer_format};
 use crate::{Error, Result};
 
-/// Of labels and records. The Lua scripts for records have it too.
+/// Of labels, queues and records. The Lua scripts have it too.
 pub(super) const FORMAT: i64 = 1;
 
 /// All keys but the locks' own start with this.
@@ -19,6 +19,7 @@ pub(super) const RESERVED: &str = "_fencepost:";
 // What the keys beside a lock's own start with.
 const LABELS: &str = "_fencepost:label:";
 const VALUES: &str = "_fencepost:value:";
+const QUEUES: &str = "_fencepost:queue:";
 const REVOKED: &str = "_fencepost:revoked:";
 pub(super) const RECORDS: &str = "_fencepost:record:";
 pub(super) const ITEMS: &str = "_fencepost:items:";
@@ -66,6 +67,10 @@ impl Layout {
     /// It is no part of the label, where format 1 would take it for the end of the host's name.
     pub(super) fn value(&self, name: &Name) -> String {
         self.beside(VALUES, name)
+    }
+
+    pub(super) fn queue(&self, name: &Name) -> String {
+        self.beside(QUEUES, name)
     }
 
     pub(super) fn record(&self, name: &Name) -> String {

@@ -22,8 +22,12 @@ use crate::sync::locked;
 const MOST_UNDECIDED_RENEWALS: u8 = 3;
 
 impl Redis {
-    pub(super) async fn renew_keys(&self, id: Id) -> Result<Option<Vec<EntryKey>>> {
-        let sent = Instant::now();
+    pub(super) async fn renew_keys(
+        &self,
+        id: Id,
+        known: &[EntryKey],
+    ) -> Result<Option<Vec<EntryKey>>> {
+        let (sent, _renewing) = (Instant::now(), self.begin_renewing());
         let (held, lease, calls) = {
             let mut state = locked(&self.state);
             let Some(lease) = state.leases.get_mut(&id) else {
@@ -31,7 +35,9 @@ impl Redis {
             };
             lease.renewals_begun += 1;
             let lease = *lease;
-            let held = state.on(id).filter(|entry| entry.confirmed.is_some());
+            let held = state
+                .on(id, known)
+                .filter(|entry| entry.confirmed.is_some());
             let held: Vec<_> = held.cloned().collect();
             // Sent under the lock, or it could follow a removal and set the key again.
             let parts = self.layout().per_command(&held).into_iter();
@@ -64,7 +70,9 @@ impl Redis {
         if let Some(lease) = state.leases.get_mut(&id) {
             lease.renewed = sent;
         }
-        Ok(Some(state.on(id).map(|entry| entry.key.clone()).collect()))
+        Ok(Some(
+            state.on(id, known).map(|entry| entry.key.clone()).collect(),
+        ))
     }
 
     pub(super) fn send_renewal(

@@ -1,7 +1,8 @@
 //! The Redis and Redlock stores: a lock is one expiring key on a majority of the nodes.
 //!
 //! One server, a Sentinel service and a cluster each count as one node.
-//! There is no queue and no token, and a lease exists only in the client.
+//! Waiters take turns where they can, but only the key excludes. There is no token, and
+//! a lease exists only in the client.
 
 mod acquire;
 mod batch;
@@ -17,6 +18,7 @@ mod items;
 mod layout;
 mod lease;
 mod list;
+mod load;
 mod node;
 mod quorum;
 mod records;
@@ -36,11 +38,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 pub(super) use self::dialects::is_scheme;
 use self::identity::Identities;
 use self::layout::Layout;
+use self::load::Load;
 use self::node::Node;
 use self::quorum::Votes;
 use self::sentinel::Sentinels;
@@ -60,7 +63,8 @@ use crate::{Error, ErrorKind, Finding, Issuer, Result, Token};
 /// How long opening and closing wait for the nodes beyond a majority.
 const MINORITY_WAIT: Duration = Duration::from_millis(50);
 
-const NO_MODES: &str = "its lock is a single key, with no queue";
+const NO_MODES: &str = "its lock is a single key";
+const NO_QUEUE: &str = "its waiters are not listed, and other clients can go before them";
 
 pub(super) fn from_url(url: &str) -> Result<Arc<dyn Backend>> {
     let settings = Arc::new(Settings::parse(url)?);
@@ -85,6 +89,7 @@ pub(super) fn from_url(url: &str) -> Result<Arc<dyn Backend>> {
         nodes: nodes.collect(),
         identities,
         state: Mutex::default(),
+        load: Mutex::new(Load::new()),
         waiters,
         settings,
     }))
@@ -96,6 +101,7 @@ struct Redis {
     nodes: Vec<Arc<Node>>,
     identities: Arc<Identities>,
     state: Mutex<LocalState>,
+    load: Mutex<Load>,
     waiters: Arc<Waiters>,
 }
 
@@ -162,7 +168,7 @@ impl Backend for Redis {
         super::Capabilities {
             tokens: Err(self.why_no_tokens()),
             modes: Err(NO_MODES),
-            queue: Err(NO_MODES),
+            queue: Err(NO_QUEUE),
             detached: Ok(()),
         }
     }
@@ -182,10 +188,13 @@ impl Backend for Redis {
         self.require_quorum(&votes)
     }
 
-    /// A release returns once a majority has answered. This lets it reach the other nodes too.
+    /// A release returns once a majority has answered, and leaving a queue waits for no answer. This
+    /// lets both arrive.
     async fn close_idle(&self) {
         if self.settings.is_redlock() {
             self.ping_all().await;
+        } else if self.waiters.has_left_a_queue() {
+            drop(timeout(MINORITY_WAIT, self.ping_all()).await);
         }
     }
 
@@ -220,14 +229,14 @@ impl LeaseStore for Redis {
         Ok(ttl)
     }
 
-    async fn renew(&self, lease: Id, _: &[EntryKey]) -> Result<Option<Vec<EntryKey>>> {
-        self.renew_keys(lease).await
+    async fn renew(&self, lease: Id, known: &[EntryKey]) -> Result<Option<Vec<EntryKey>>> {
+        self.renew_keys(lease, known).await
     }
 
     async fn close_lease(&self, lease: Id) -> Result<()> {
         let entries = locked(&self.state).close(lease);
         for entry in entries {
-            drop(self.send_release(&[&entry.key], &entry.disconnects));
+            drop(self.send_release(&[&entry.key], true, &entry.disconnects));
         }
         Ok(())
     }
@@ -255,7 +264,7 @@ impl QueueStore for Redis {
 
     async fn watch(&self, entry: &EntryKey, _: Id) -> Result<Box<dyn Watch>> {
         let channel = self.layout().channel(&entry.name);
-        Ok(self.waiters.watch(channel, entry.id, &self.nodes))
+        Ok(self.waiters.watch(channel, entry, &self.nodes))
     }
 }
 

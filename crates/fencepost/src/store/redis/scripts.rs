@@ -8,6 +8,8 @@
 //! label's round if the label is that holder's. In lua/keep.lua, a request of an earlier round than
 //! the label's changes nothing.
 //!
+//! lua/queue.lua reads a lock's queue from the last key, whose form is in docs/internals/redis.md.
+//!
 //! While a cluster moves a slot, a key beside the lock's own may be `false`, and a command may name
 //! only one key. So those keys are used through `pcall`, and lua/delete.lua can go key by key.
 
@@ -15,9 +17,9 @@ use std::time::Duration;
 
 use redis::{Cmd, ToRedisArgs};
 
-use super::layout::{Label, Layout};
+use super::layout::Layout;
 use super::records::Stored;
-use super::state::Entry;
+use super::state::{DETACHED, Entry};
 use crate::id::Id;
 use crate::name::Name;
 use crate::store::EntryKey;
@@ -39,39 +41,69 @@ fn millis(span: Duration) -> String {
     span.as_nanos().div_ceil(1_000_000).to_string()
 }
 
+/// Where a contender stands towards the lock's queue.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Place {
+    /// It will not wait, so it takes a free lock whoever is queued: they may all be dead.
+    First,
+    /// It is not queued yet, and goes after those who are.
+    Last,
+    /// It is queued under this number. With 0, the node gives it one.
+    Ticket(u64),
+}
+
 impl Layout {
     fn keys(&self, name: &Name) -> [String; 3] {
         [self.lock(name), self.label(name), self.value(name)]
     }
 
     /// Sets the key, or gives it a whole lease again if it has this id already. Answers nil; or the
-    /// other holder, its milliseconds left, and whether it is foreign. If the grant was revoked, it
-    /// sets nothing, and gives the grant's own id as the other holder.
-    pub(super) fn take(&self, entry: &Entry, ttl: Duration) -> Cmd {
+    /// other holder, its milliseconds left, whether it is foreign, and the own ticket's number or 0.
+    /// If the key is free and it is another's turn, the holder is `queue`. If the grant was revoked,
+    /// it sets nothing, and gives the grant's own id as the other holder.
+    pub(super) fn take(&self, entry: &Entry, ttl: Duration, place: Place) -> Cmd {
         let (EntryKey { name, id }, label) = (&entry.key, entry.label(ttl).to_string());
-        let arguments = (id.to_string(), millis(ttl), label, entry.value());
+        let place = match place {
+            Place::First => "first".to_owned(),
+            Place::Last => "last".to_owned(),
+            Place::Ticket(number) => number.to_string(),
+        };
+        let arguments = (id.to_string(), millis(ttl), label, entry.value(), place);
         let [lock, label, value] = self.keys(name);
-        let keys = [lock, label, self.revoked(name, id), value];
-        eval(script!("keep", "take"), &keys, arguments)
+        let keys = [lock, label, self.revoked(name, id), value, self.queue(name)];
+        eval(script!("keep", "queue", "take"), &keys, arguments)
     }
 
-    /// Sets each key that is free, unless its grant was revoked, and answers whether it did.
+    pub(super) fn leave_queue(&self, key: &EntryKey) -> Cmd {
+        let keys = [self.queue(&key.name)];
+        eval(script!("queue", "leave"), &keys, key.id.to_string())
+    }
+
+    /// Sets each key that is free, and answers whether it did. It does not if the grant was revoked,
+    /// or if the entry comes with `true` and the lock has a queue.
     pub(super) fn take_free<'a>(
         &self,
-        entries: impl Iterator<Item = (&'a Name, Label)>,
+        entries: impl Iterator<Item = (&'a Entry, bool)>,
         ttl: Duration,
     ) -> Cmd {
-        let (mut keys, mut markers, mut arguments) = (Vec::new(), Vec::new(), Vec::new());
-        for (name, label) in entries {
+        let (mut keys, mut obstacles, mut labels) = (Vec::new(), Vec::new(), Vec::new());
+        for (entry, waits) in entries {
+            let EntryKey { name, id } = &entry.key;
             keys.extend([self.lock(name), self.label(name)]);
-            markers.push(self.revoked(name, label.id));
-            arguments.extend([label.id.to_string(), label.to_string()]);
+            let revoked = self.revoked(name, id);
+            let queue = if waits {
+                self.queue(name)
+            } else {
+                revoked.clone()
+            };
+            obstacles.extend([revoked, queue]);
+            labels.push(entry.label(ttl).to_string());
         }
-        keys.extend(markers);
+        keys.extend(obstacles);
         eval(
             include_str!("lua/take_free.lua"),
             &keys,
-            (arguments, millis(ttl)),
+            (labels, millis(ttl)),
         )
     }
 
@@ -79,9 +111,13 @@ impl Layout {
     /// key is free and it was not revoked.
     pub(super) fn renew<'a>(
         &self,
-        entries: impl Iterator<Item = (&'a Entry, bool)>,
+        entries: impl Iterator<Item = (&'a Entry, bool)> + Clone,
         ttl: Duration,
     ) -> Cmd {
+        let is_plain = |(entry, may_take): (&Entry, bool)| !may_take && entry.value().is_empty();
+        if !self.is_cluster() && entries.clone().all(is_plain) {
+            return self.renew_plain(entries.map(|(entry, _)| entry), ttl);
+        }
         let (mut keys, mut arguments) = (Vec::new(), Vec::new());
         for (entry, may_take) in entries {
             let (EntryKey { name, id }, value) = (&entry.key, entry.value());
@@ -93,17 +129,29 @@ impl Layout {
         eval(script!("keep", "renew"), &keys, (arguments, millis(ttl)))
     }
 
+    /// The usual renewal, in less of the server's time.
+    fn renew_plain<'a>(&self, entries: impl Iterator<Item = &'a Entry>, ttl: Duration) -> Cmd {
+        let (mut keys, mut labels) = (Vec::new(), Vec::new());
+        for entry in entries {
+            keys.extend([self.lock(&entry.key.name), self.label(&entry.key.name)]);
+            labels.push(entry.label(ttl).to_string());
+        }
+        let arguments = (labels, millis(ttl), DETACHED);
+        eval(include_str!("lua/renew_plain.lua"), &keys, arguments)
+    }
+
     /// For a process that did not take the key. Answers whether the node has the entry.
     pub(super) fn renew_detached(&self, key: &EntryKey, ttl: Duration) -> Cmd {
         let arguments = (key.id.to_string(), millis(ttl));
         eval(script!("renew_detached"), &self.keys(&key.name), arguments)
     }
 
-    /// Deletes each key that is its entry's. Answers how many listeners were told, or nil.
-    pub(super) fn release(&self, entries: &[&EntryKey]) -> Cmd {
+    /// Deletes each key that is its entry's. Answers whether it did.
+    pub(super) fn release(&self, entries: &[&EntryKey], may_have_values: bool) -> Cmd {
         let locks = entries.iter().map(|key| self.lock(&key.name));
         let labels = entries.iter().map(|key| self.label(&key.name));
-        let values = entries.iter().map(|key| self.value(&key.name));
+        let values = entries.iter().filter(|_| may_have_values);
+        let values = values.map(|key| self.value(&key.name));
         let keys = Vec::from_iter(locks.chain(labels).chain(values));
         let ids: Vec<_> = entries.iter().map(|key| key.id.to_string()).collect();
         eval(

@@ -8,19 +8,16 @@ use tokio::time::Instant;
 
 use super::layout::Label;
 use crate::id::Id;
-use crate::name::Name;
 use crate::store::{EntryKey, NewEntry, Owner};
 
 /// The round of a detached grant: the highest that Lua counts exactly, so it outranks all tries.
-const DETACHED: u64 = (1 << 53) - 1;
+pub(super) const DETACHED: u64 = (1 << 53) - 1;
 
 #[derive(Default)]
 pub(super) struct LocalState {
     pub(super) leases: HashMap<Id, Lease>,
     /// From their first try until they are refused or removed.
     pub(super) entries: HashMap<Id, Entry>,
-    /// Locks just released while other processes waited, and until when those go first.
-    pub(super) yielded: HashMap<Name, Instant>,
     rounds: u64,
 }
 
@@ -88,10 +85,14 @@ impl LocalState {
             .filter(|entry| entry.round == copy.round)
     }
 
-    pub(super) fn on(&self, lease: Id) -> impl Iterator<Item = &Entry> {
-        self.entries
-            .values()
-            .filter(move |entry| entry.lease == lease)
+    /// Those of `known` that are on the lease. It does not search all entries, as there may be many.
+    pub(super) fn on<'a>(
+        &'a self,
+        lease: Id,
+        known: &'a [EntryKey],
+    ) -> impl Iterator<Item = &'a Entry> {
+        let entries = known.iter().filter_map(|key| self.entries.get(&key.id));
+        entries.filter(move |entry| entry.lease == lease)
     }
 
     pub(super) fn close(&mut self, lease: Id) -> Vec<Entry> {

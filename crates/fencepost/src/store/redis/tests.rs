@@ -226,23 +226,23 @@ async fn a_revoked_grant_is_not_taken_again_by_any_copy_of_its_request() {
 #[ignore = "needs Redis"]
 async fn a_late_request_of_the_old_lease_leaves_a_moved_grant_alone() {
     let day = Duration::from_secs(86_400);
-    for fixture in fixtures() {
+    for (fixture, value) in fixtures().into_iter().zip([None, Some("late".into())]) {
         let holder = fixture.holder(&[]).await;
         // It has the same entry and never hears of the move, like a request that is under way.
-        let late = Client {
-            entry: NewEntry {
-                value: Some("late".into()),
-                ..holder.entry.clone()
-            },
-            ..fixture.client(&[])
-        };
+        let mut late = fixture.client(&[]);
+        late.entry = holder.entry.clone();
+        // A first try with no value does not know its own key.
+        late.entry.value = Some("late".into());
+        assert!(matches!(late.add().await, Reply::Queued(_)));
+        late.entry.value = value;
         assert!(matches!(late.add().await, Reply::Queued(_)));
 
         let (key, lease) = (holder.entry.key.clone(), Id::random());
         holder.store.open_lease(lease, day).await.unwrap();
         let moved = holder.send(Request::Move { key, lease }).await;
         assert!(matches!(moved, Reply::Done));
-        late.store.renew(late.entry.lease, &[]).await.unwrap();
+        let known = from_ref(&late.entry.key);
+        late.store.renew(late.entry.lease, known).await.unwrap();
         late.add().await;
         holder.store.close_lease(holder.entry.lease).await.unwrap();
 

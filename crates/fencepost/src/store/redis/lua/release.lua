@@ -1,15 +1,13 @@
 -- release
-local count, notified, owned = #KEYS / 3, {}, {}
+local count, released, owned = #ARGV - 1, {}, {}
 for at, id in ipairs(redis.call('MGET', unpack(KEYS, 1, count))) do
-  notified[at] = id == ARGV[at + 1] and 0
-  if notified[at] then
-    owned[#owned + 1] = KEYS[at]
-    owned[#owned + 1] = KEYS[count + at]
-    owned[#owned + 1] = KEYS[2 * count + at]
+  released[at] = id == ARGV[at + 1] and 1 or 0
+  if released[at] == 1 then
+    for key = at, #KEYS, count do owned[#owned + 1] = KEYS[key] end
   end
 end
 if owned[1] then delete(owned) end
 for at = 1, count do
-  if notified[at] then notified[at] = tonumber(redis.pcall('PUBLISH', ARGV[1] .. KEYS[at], '')) or 0 end
+  if released[at] == 1 then redis.pcall('PUBLISH', ARGV[1] .. KEYS[at], '') end
 end
-return notified
+return released

@@ -6,11 +6,13 @@
 mod access;
 mod cluster;
 mod failover;
+mod many;
 mod outages;
 mod redis_py;
 mod redlock;
 mod sentinel;
 mod single;
+mod turns;
 
 use fencepost::{Severity, Store};
 use testkit::redis::{Redis, fresh_database, url};

@@ -1,0 +1,3 @@
+-- leave
+leave(ARGV[1])
+save()
