@@ -6,7 +6,7 @@
 //! or give it a URL with [`register`].
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, PoisonError, RwLock};
 
 use fencepost_core::document::Engine;
 #[doc(no_inline)]
@@ -19,11 +19,11 @@ pub use fencepost_core::document::{
 
 use crate::Result;
 use crate::store::Backend;
-use crate::sync::locked;
 
 type Opener = Arc<dyn Fn(&str) -> Result<Arc<dyn Backend>> + Send + Sync>;
 
-static SCHEMES: Mutex<BTreeMap<String, Opener>> = Mutex::new(BTreeMap::new());
+/// Not a mutex, which a fork during an `open` would leave locked in the child.
+static SCHEMES: RwLock<BTreeMap<String, Opener>> = RwLock::new(BTreeMap::new());
 
 /// Lets [`Store::open`](crate::Store::open) and [`doctor`](crate::doctor) open URLs with this
 /// scheme, in this process. It replaces any store that had the scheme.
@@ -43,7 +43,8 @@ pub fn register<S: DocumentStore>(
     open: impl Fn(&str) -> Result<S> + Send + Sync + 'static,
 ) {
     let opener: Opener = Arc::new(move |rest: &str| open(rest).map(backend));
-    locked(&SCHEMES).insert(scheme.to_ascii_lowercase(), opener);
+    let mut schemes = SCHEMES.write().unwrap_or_else(PoisonError::into_inner);
+    schemes.insert(scheme.to_ascii_lowercase(), opener);
 }
 
 pub(crate) fn backend(store: impl DocumentStore) -> Arc<dyn Backend> {
@@ -52,7 +53,7 @@ pub(crate) fn backend(store: impl DocumentStore) -> Arc<dyn Backend> {
 
 /// The store for a scheme that is registered, or for `memory:`.
 pub(crate) fn from_url(scheme: &str, rest: &str) -> Option<Result<Arc<dyn Backend>>> {
-    let registered = locked(&SCHEMES).get(scheme).cloned();
+    let registered = SCHEMES.read().ok().and_then(|all| all.get(scheme).cloned());
     match (registered, scheme, rest.trim_start_matches('/')) {
         (Some(open), ..) => Some(open(rest)),
         (None, "memory", "") => Some(Ok(backend(MemoryStore::new()))),

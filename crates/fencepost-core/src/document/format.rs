@@ -218,11 +218,13 @@ macro_rules! stored_as_text {
     ($($type:ty: $write:expr, $read:expr;)+) => {$(
         impl Text for $type {
             fn write(&self) -> String {
-                $write(self)
+                let write: fn(&Self) -> String = $write;
+                write(self)
             }
 
             fn read(text: &str) -> Option<Self> {
-                $read(text)
+                let read: fn(&str) -> Option<Self> = $read;
+                read(text)
             }
         }
     )+};
@@ -233,7 +235,7 @@ stored_as_text! {
     Token: Token::to_string, |text: &str| text.parse().ok();
     Mode: |mode: &Mode| mode.code(), Mode::from_code;
     Name: |name: &Name| name.as_str().to_owned(), |text| Name::new(text).ok();
-    Arc<str>: str::to_owned, |text| Some(Arc::from(text));
+    Arc<str>: Arc::to_string, |text| Some(Arc::from(text));
 }
 
 mod text {

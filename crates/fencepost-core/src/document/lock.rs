@@ -10,13 +10,15 @@ use super::format::{Lock, Meta, encode, millis_up, since_1970};
 use super::liveness::Liveness;
 use super::recent::Recent;
 use super::{Content, Document, Key, Version};
-use crate::backend::damaged;
+use crate::backend::{EntryKey, damaged};
 use crate::id::Id;
 use crate::name::Name;
 use crate::runtime::locked;
 use crate::{Error, ErrorKind, Result, Token};
 
 const CACHE_BYTES: usize = 4 << 20;
+
+const A_MOMENT: Duration = Duration::from_millis(1);
 
 /// Beside an entry that has ended, this many ahead of it are checked: processes often die together.
 const NEIGHBOURS: usize = 32;
@@ -56,6 +58,8 @@ pub(super) struct Stored {
     pub(super) state: Arc<Lock>,
     pub(super) version: Version,
     size: usize,
+    /// When the reply came that had this version.
+    seen_at: Instant,
 }
 
 /// Why an attempt has no answer.
@@ -95,6 +99,16 @@ impl<'a> OpenLock<'a> {
     /// Starts from the version that this process saw last, which spares a read if it is still current.
     pub(super) fn remembered(engine: &'a Shared, name: &Name) -> Option<Self> {
         Some(Self::of(engine, engine.remembered(name)?))
+    }
+
+    /// For a waiter that was woken by a read of a moment ago, which it need not repeat.
+    pub(super) fn just_read(engine: &'a Shared, key: &EntryKey) -> Option<Self> {
+        let stored = engine.remembered(&key.name)?;
+        let is_usable = stored.seen_at.elapsed() < A_MOMENT && stored.state.find(key.id).is_some();
+        is_usable.then(|| Self {
+            is_fresh: true,
+            ..Self::of(engine, stored)
+        })
     }
 
     pub(super) fn of(engine: &'a Shared, stored: Stored) -> Self {
@@ -153,6 +167,7 @@ impl<'a> OpenLock<'a> {
             state: self.state.clone(),
             version: self.version.clone()?,
             size: self.size,
+            seen_at: Instant::now(),
         })
     }
 
@@ -310,6 +325,7 @@ impl Shared {
             state: Arc::new(lock),
             version: document.version,
             size: document.body.len(),
+            seen_at: Instant::now(),
         })
     }
 }

@@ -11,12 +11,13 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::{Content, Document, DocumentStore, Key, Page, Properties, Times, Version};
+use crate::runtime::fork::PerProcess;
 use crate::runtime::locked;
 use crate::{Error, ErrorKind, Finding, Result, Severity};
 
 const PAGE: usize = 256;
 
-static NAMED: Mutex<BTreeMap<String, MemoryStore>> = Mutex::new(BTreeMap::new());
+static NAMED: PerProcess<Mutex<BTreeMap<String, MemoryStore>>> = PerProcess::new(Mutex::default);
 
 /// A store for tests, which keeps out no other process. Clones share their documents.
 ///
@@ -79,7 +80,7 @@ impl MemoryStore {
             name: name.into(),
             ..Self::new()
         };
-        let mut named = locked(&NAMED);
+        let mut named = locked(NAMED.get());
         named.entry(name.to_owned()).or_insert_with(create).clone()
     }
 

@@ -25,10 +25,12 @@ impl Shared {
     /// `requests` are for one lock. Reads among them share one read of its document.
     pub(super) async fn apply(&self, requests: &[Request]) -> Vec<Result<Reply>> {
         let (began, name) = (Instant::now(), requests[0].name());
-        let remembered = requests[0]
-            .writes()
-            .then(|| OpenLock::remembered(self, name));
-        let mut lock = match remembered.flatten() {
+        let known = match requests {
+            [Request::ReadPosition { key, quorum: false }] => OpenLock::just_read(self, key),
+            [request] if request.writes() => OpenLock::remembered(self, name),
+            _ => None,
+        };
+        let mut lock = match known {
             Some(lock) => lock,
             None => match OpenLock::read(self, name).await {
                 Ok(lock) => lock,

@@ -160,23 +160,26 @@ async fn a_release_that_a_failover_undid_does_not_keep_the_lock() {
 async fn a_revoked_holders_late_record_does_not_replace_the_next() {
     for server in [Rigged::keeping(), Rigged::sweeping()] {
         let (old, new) = (server.open().await, server.open().await);
-        let job = |store: &Store| store.lock("job").once(Period::key("k").unwrap());
-        // The first write of an item creates it empty, and the second has the record.
-        server.next_write_with("item", Fate::Late(Duration::ZERO));
+        let job = |store: &Store, key| store.lock("job").once(Period::key(key).unwrap());
+        let begin = async |store: &Store, key| match job(store, key).begin().await.unwrap() {
+            Outcome::Due(attempt) => attempt,
+            Outcome::Settled(settled) => panic!("{settled:?}"),
+        };
+        // A key's record moves to a document of its own when the next key starts.
+        begin(&old, "k").await.fail().await.unwrap();
         server.next_write_with(r#"{"record""#, Fate::Late(SHORT));
-        let stale = job(&old);
+        let stale = job(&old, "next");
         let take_over = async {
             sleep(SHORT / 4).await;
             assert!(!server.has_rules_left());
             assert_eq!(new.revoke("job").await.unwrap().len(), 1);
-            let Outcome::Due(attempt) = job(&new).begin().await.unwrap() else {
-                panic!("the job is not due");
-            };
-            attempt.succeed().await.unwrap();
+            for key in ["k", "last"] {
+                begin(&new, key).await.succeed().await.unwrap();
+            }
         };
-        let (_stale, ()) = tokio::join!(stale.begin(), take_over);
-        sleep(TTL).await;
-        let outcome = job(&new).begin().await.unwrap();
+        let (stale, ()) = tokio::join!(stale.begin(), take_over);
+        assert_eq!(stale.err().unwrap().kind(), ErrorKind::Lost);
+        let outcome = job(&new, "k").begin().await.unwrap();
         assert!(matches!(outcome, Outcome::Settled(_)));
     }
 }

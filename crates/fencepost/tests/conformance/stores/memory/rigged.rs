@@ -141,7 +141,14 @@ impl DocumentStore for Rigged {
                     return Ok(Some(version));
                 }
             },
-            None => self.memory.put(key, content, expected).await,
+            None => {
+                // Like MinIO, which creates a missing document whatever version is expected.
+                let creates =
+                    !self.properties.conditional_delete && !self.memory.keys().contains(key);
+                self.memory
+                    .put(key, content, expected.filter(|_| !creates))
+                    .await
+            }
         }
     }
 
