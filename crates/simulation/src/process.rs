@@ -30,6 +30,13 @@ impl Runtime {
         *locked(&self.paused_until) = Instant::now() + span;
     }
 
+    pub(crate) async fn resumed(&self) {
+        let until = *locked(&self.paused_until);
+        if until > Instant::now() {
+            sleep_until(until).await;
+        }
+    }
+
     pub(crate) fn spawn<T: Send + 'static>(
         &self,
         task: impl Future<Output = T> + Send + 'static,

@@ -24,32 +24,39 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    /// A request that has been sent travels on, whatever becomes of its sender.
     async fn exchange<T: Send + 'static>(
         &self,
         request: impl FnOnce(&mut Server) -> T + Send + 'static,
     ) -> Result<T> {
-        let (world, process) = (self.world.clone(), self.process);
-        let (sender, reply) = oneshot::channel();
-        tokio::spawn(async move {
-            let journey = async {
-                travel(world.delivery(process)).await?;
-                let answer = world.at_store(request);
-                travel(world.delivery(process)).await?;
-                Ok(answer)
-            };
-            match journey.await {
-                Ok(answer) => drop(sender.send(Ok(answer))),
-                Err(Delivery::Reset) => {
-                    drop(sender.send(Err(Error::new(ErrorKind::Unreachable, "connection reset"))))
-                }
-                Err(_) => {}
+        exchange(&self.world, self.process, |world| world.at_store(request)).await
+    }
+}
+
+/// A request that has been sent travels on, whatever becomes of its sender.
+pub(super) async fn exchange<T: Send + 'static>(
+    world: &World,
+    process: usize,
+    request: impl FnOnce(&World) -> T + Send + 'static,
+) -> Result<T> {
+    let (world, (sender, reply)) = (world.clone(), oneshot::channel());
+    tokio::spawn(async move {
+        let journey = async {
+            travel(world.delivery(process)).await?;
+            let answer = request(&world);
+            travel(world.delivery(process)).await?;
+            Ok(answer)
+        };
+        match journey.await {
+            Ok(answer) => drop(sender.send(Ok(answer))),
+            Err(Delivery::Reset) => {
+                drop(sender.send(Err(Error::new(ErrorKind::Unreachable, "connection reset"))))
             }
-        });
-        match reply.await {
-            Ok(answer) => answer,
-            Err(_) => std::future::pending().await,
+            Err(_) => {}
         }
+    });
+    match reply.await {
+        Ok(answer) => answer,
+        Err(_) => std::future::pending().await,
     }
 }
 
@@ -137,8 +144,16 @@ impl AdminStore for Client {
         self.exchange(move |server| server.advance(above)).await
     }
 
-    async fn list(&self, _: Scope<'_>) -> Result<Vec<Listed>> {
-        unreachable!("the checks read the server itself")
+    async fn list(&self, scope: Scope<'_>) -> Result<Vec<Listed>> {
+        let Scope::Lock(name) = scope else {
+            unreachable!("only observers list")
+        };
+        let name = name.clone();
+        self.exchange(move |server| server.list(&name)).await
+    }
+
+    fn observe_interval(&self) -> Duration {
+        self.world.granted_ttl() / 4
     }
 
     async fn revoke(&self, _: &Name, _: &str) -> Result<bool> {

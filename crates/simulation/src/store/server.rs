@@ -1,10 +1,13 @@
 //! What the simulated store holds. A rollback replaces it with an earlier clone.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use fencepost_core::backend::{Ahead, EntryKey, IssuedToken, NewEntry, Position, Reply, Request};
+use fencepost_core::backend::{
+    Ahead, EntryKey, IssuedToken, Listed, NewEntry, Position, Reply, Request,
+};
 use fencepost_core::id::Id;
 use fencepost_core::name::Name;
 use fencepost_core::{Issuer, Mode, Token};
@@ -34,6 +37,7 @@ pub(crate) struct Entry {
     pub(crate) lease: Id,
     pub(crate) mode: Mode,
     pub(crate) token: Token,
+    pub(crate) value: Option<Arc<str>>,
     delay: Duration,
 }
 
@@ -99,6 +103,25 @@ impl Server {
         self.floor = self.floor.max(above.get());
     }
 
+    /// It leaves out lock-delays, which no election here has.
+    pub(super) fn list(&self, name: &Name) -> Vec<Listed> {
+        let listed = |entry: &Entry| Listed {
+            name: name.clone(),
+            handle: entry.key.id.to_string(),
+            mode: entry.mode,
+            token: Some(entry.token),
+            owner: None,
+            value: entry.value.clone(),
+            age: None,
+            waited: Duration::ZERO,
+            lease_left: None,
+            delay: None,
+            foreign: false,
+        };
+        let entries = self.entries.iter().filter(|entry| entry.key.name == *name);
+        entries.map(listed).collect()
+    }
+
     pub(super) fn answer(&mut self, request: &Request) -> Reply {
         match request {
             Request::Add(new) => self.add(new),
@@ -146,6 +169,7 @@ impl Server {
             lease: new.lease,
             mode: new.mode,
             token: Token::new(self.last_token).expect("it is positive"),
+            value: new.value.clone(),
             delay: Duration::ZERO,
         });
         self.reply_for(self.entries.len() - 1)

@@ -55,7 +55,7 @@ impl History {
 }
 
 /// Written apart from the library's rule, so that the two check each other.
-fn may_join(mode: Mode, others: &[Mode]) -> bool {
+pub(super) fn may_join(mode: Mode, others: &[Mode]) -> bool {
     let room = match mode {
         Mode::Shared => usize::MAX,
         Mode::Permits(count) => count as usize,
@@ -217,7 +217,7 @@ impl State {
             .server
             .entries
             .iter()
-            .find(|entry| LOCKS.contains(&entry.key.name.as_str()));
+            .find(|entry| !entry.key.name.as_str().starts_with("keep-alive"));
         if let Some(token) = leaked.map(|entry| entry.token) {
             self.violate(format_args!("the entry with token {token} was leaked"));
         }

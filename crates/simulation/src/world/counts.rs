@@ -14,6 +14,15 @@ pub(super) enum Count {
     EarlyExpiries,
     Revocations,
     Rollbacks,
+    ClockJumps,
+    Conflicts,
+    Recreations,
+    Deletions,
+    Sets,
+    Leaders,
+    Limits,
+    DetachedRenewals,
+    Jobs,
     Losses,
     Writes,
     StaleWrites,
@@ -30,6 +39,15 @@ const NAMES: [&str; Count::StaleWrites as usize + 1] = [
     "early expiries",
     "revocations",
     "rollbacks",
+    "clock jumps",
+    "conflicts",
+    "documents brought back",
+    "documents deleted",
+    "sets held",
+    "leaders observed",
+    "limits reached",
+    "detached renewals",
+    "jobs done",
     "locks lost",
     "writes kept",
     "stale writes refused",
@@ -50,6 +68,11 @@ impl Counts {
             .for_each(|(ours, theirs)| *ours += theirs);
     }
 
+    pub(super) fn has_no_faults(&self) -> bool {
+        let faults = &self.0[Count::Pauses as usize..=Count::ClockJumps as usize];
+        faults.iter().all(|&count| count == 0)
+    }
+
     #[cfg(test)]
     pub(super) fn has_everything(&self) -> bool {
         !self.0.contains(&0)
@@ -62,6 +85,7 @@ impl fmt::Display for Counts {
             .0
             .iter()
             .zip(NAMES)
+            .filter(|&(&count, _)| count > 0)
             .map(|(count, name)| format!("{count} {name}"))
             .collect();
         f.write_str(&parts.join(", "))

@@ -58,6 +58,10 @@ impl Conditions {
         self.ttl.mul_f64(self.ttl_factor)
     }
 
+    pub(super) fn keep_asked_ttl(&mut self) {
+        self.ttl_factor = 1.0;
+    }
+
     pub(super) fn clear(&mut self) {
         self.mishaps = 0.0;
     }
@@ -106,7 +110,7 @@ pub(super) async fn inject(world: &World, processes: &[Runtime]) {
 }
 
 impl State {
-    pub(super) fn loses_hint(&mut self) -> bool {
+    pub(super) fn has_mishap(&mut self) -> bool {
         self.rng.f64() < self.conditions.mishaps
     }
 
@@ -122,24 +126,30 @@ impl State {
         }
     }
 
+    pub(super) fn pause(&mut self, process: &Runtime, span: Duration) {
+        let number = process.number;
+        process.pause(span);
+        self.count(
+            Count::Pauses,
+            format_args!("process {number} is paused for {span:.3?}"),
+        );
+    }
+
+    pub(super) fn cut_off(&mut self, process: &Runtime, span: Duration) {
+        let number = process.number;
+        self.conditions.cut_off_until[number] = Instant::now() + span;
+        self.count(
+            Count::Partitions,
+            format_args!("process {number} is cut off for {span:.3?}"),
+        );
+    }
+
     fn inject_fault(&mut self, fault: Fault, process: &Runtime, backup: &Server) {
-        let (span, number) = (self.span(LONGEST_FAULT), process.number);
+        let span = self.span(LONGEST_FAULT);
         let victim = self.rng.choice(0..self.server.entries.len());
         match (fault, victim) {
-            (Fault::Pause, _) => {
-                process.pause(span);
-                self.count(
-                    Count::Pauses,
-                    format_args!("process {number} is paused for {span:.3?}"),
-                );
-            }
-            (Fault::Partition, _) => {
-                self.conditions.cut_off_until[number] = Instant::now() + span;
-                self.count(
-                    Count::Partitions,
-                    format_args!("process {number} is cut off for {span:.3?}"),
-                );
-            }
+            (Fault::Pause, _) => self.pause(process, span),
+            (Fault::Partition, _) => self.cut_off(process, span),
             (Fault::EarlyExpiry, Some(at)) => {
                 let (lease, token) = (self.server.entries[at].lease, self.server.entries[at].token);
                 let on_lease = self

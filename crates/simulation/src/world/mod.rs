@@ -2,7 +2,9 @@
 
 mod checks;
 mod counts;
+mod engine;
 mod faults;
+mod recipes;
 mod workload;
 
 use std::fmt;
@@ -18,11 +20,34 @@ use self::checks::History;
 use self::counts::{Count, Counts};
 use self::faults::Conditions;
 pub(crate) use self::faults::Delivery;
-use crate::store::Server;
+use crate::store::{Documents, Server};
 use fencepost_core::runtime::locked;
 
 const PROCESSES: usize = 3;
 const LOCKS: [&str; 2] = ["a", "b"];
+
+/// What a run puts to the test.
+#[derive(Clone, Copy)]
+pub(crate) enum Subject {
+    /// Single locks, on a store that keeps the queues itself.
+    Locks,
+    /// Elections, sets of locks and the limit on holding, on the same store.
+    Recipes,
+    /// The document engine.
+    Documents,
+}
+
+impl Subject {
+    pub(crate) const ALL: [Self; 3] = [Self::Locks, Self::Recipes, Self::Documents];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Locks => "locks",
+            Self::Recipes => "recipes",
+            Self::Documents => "documents",
+        }
+    }
+}
 
 #[derive(Clone)]
 pub(crate) struct World(Arc<Mutex<State>>);
@@ -30,6 +55,8 @@ pub(crate) struct World(Arc<Mutex<State>>);
 struct State {
     rng: Rng,
     server: Server,
+    documents: Documents,
+    ledger: engine::Ledger,
     /// Not a `watch` channel, which wakes its receivers in a random order.
     waiters: Vec<Weak<Notify>>,
     conditions: Conditions,
@@ -47,16 +74,17 @@ pub(crate) struct Run {
 }
 
 /// Stops at the first seed that fails, and names it.
-pub(crate) fn run_seeds(seeds: Range<u64>) -> Result<Counts, String> {
+pub(crate) fn run_seeds(subject: Subject, seeds: Range<u64>) -> Result<Counts, String> {
     let mut counts = Counts::default();
     for seed in seeds {
-        let run = std::panic::catch_unwind(|| run(seed, false)).unwrap_or_else(|_| Run {
+        let run = std::panic::catch_unwind(|| run(subject, seed, false)).unwrap_or_else(|_| Run {
             violation: Some("a panic".to_owned()),
             ..Run::default()
         });
         if let Some(violation) = run.violation {
             return Err(format!(
-                "seed {seed}: {violation}\n  replay it with: cargo run -p simulation -- {seed}"
+                "seed {seed}: {violation}\n  replay it with: cargo run -p simulation -- {} {seed}",
+                subject.name()
             ));
         }
         counts.merge(&run.counts);
@@ -64,11 +92,11 @@ pub(crate) fn run_seeds(seeds: Range<u64>) -> Result<Counts, String> {
     Ok(counts)
 }
 
-pub(crate) fn replay(seed: u64) -> Run {
-    run(seed, true)
+pub(crate) fn replay(subject: Subject, seed: u64) -> Run {
+    run(subject, seed, true)
 }
 
-fn run(seed: u64, tracing: bool) -> Run {
+fn run(subject: Subject, seed: u64, tracing: bool) -> Run {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime
         .enable_time()
@@ -79,6 +107,8 @@ fn run(seed: u64, tracing: bool) -> Run {
         let mut rng = Rng::with_seed(seed);
         let world = World(Arc::new(Mutex::new(State {
             conditions: Conditions::new(&mut rng),
+            documents: Documents::new(&mut rng.clone()),
+            ledger: engine::Ledger::default(),
             rng,
             server: Server::new(),
             waiters: Vec::new(),
@@ -87,7 +117,11 @@ fn run(seed: u64, tracing: bool) -> Run {
             tracing,
             run: Run::default(),
         })));
-        workload::run(&world).await;
+        match subject {
+            Subject::Locks => workload::run(&world).await,
+            Subject::Recipes => recipes::run(&world).await,
+            Subject::Documents => engine::run(&world).await,
+        }
         let mut state = world.state();
         state.run.counts.add(Count::Seeds);
         std::mem::take(&mut state.run)
@@ -105,7 +139,7 @@ impl World {
         let mut state = self.state();
         let before = state.server.entries.len();
         let answer = request(&mut state.server);
-        if state.server.entries.len() < before && !state.loses_hint() {
+        if state.server.entries.len() < before && !state.has_mishap() {
             state.hint();
         }
         answer
@@ -155,29 +189,47 @@ impl State {
 mod tests {
     use super::*;
 
+    fn check(subject: Subject, seeds: Range<u64>) -> Counts {
+        run_seeds(subject, seeds).unwrap_or_else(|violation| panic!("{violation}"))
+    }
+
     #[test]
     fn a_thousand_seeds_keep_every_guarantee() {
-        run_seeds(10_000..11_000).unwrap_or_else(|violation| panic!("{violation}"));
+        check(Subject::Locks, 10_000..11_000);
+    }
+
+    #[test]
+    fn elections_sets_and_limits_keep_theirs() {
+        check(Subject::Recipes, 10_000..10_300);
+    }
+
+    #[test]
+    fn the_document_engine_keeps_its_own() {
+        check(Subject::Documents, 10_000..10_150);
     }
 
     #[test]
     #[ignore = "slow"]
     fn ten_thousand_seeds_keep_every_guarantee() {
-        let halves = [0..5000, 5000..10_000].map(|seeds| std::thread::spawn(|| run_seeds(seeds)));
-        for half in halves {
-            let counts = half
-                .join()
-                .unwrap()
-                .unwrap_or_else(|violation| panic!("{violation}"));
+        let check_all = |first: u64| {
+            let mut counts = Counts::default();
+            // A seed of the document engine takes ten times as long.
+            for (subject, count) in Subject::ALL.into_iter().zip([5000, 2000, 1000]) {
+                counts.merge(&check(subject, first..first + count));
+            }
             assert!(counts.has_everything(), "some case never came up: {counts}");
-        }
+        };
+        let halves = [0, 5000].map(|first| std::thread::spawn(move || check_all(first)));
+        halves.into_iter().for_each(|half| half.join().unwrap());
     }
 
     #[test]
     fn a_seed_repeats_exactly() {
-        for seed in 0..200 {
-            assert_eq!(replay(seed), replay(seed));
+        for (subject, seeds) in Subject::ALL.into_iter().zip([200, 50, 30]) {
+            for seed in 0..seeds {
+                assert_eq!(replay(subject, seed), replay(subject, seed));
+            }
+            assert_ne!(replay(subject, 1).trace, replay(subject, 2).trace);
         }
-        assert_ne!(replay(1).trace, replay(2).trace);
     }
 }

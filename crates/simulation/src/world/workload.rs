@@ -4,26 +4,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::faults::{self, LONGEST_FAULT};
 use super::{Count, LOCKS, PROCESSES, World};
 use crate::process::Runtime;
 use crate::store::Client;
+use fencepost_core::backend::Backend;
 use fencepost_core::{ErrorKind, Guard, Lock, Mode, Store};
 
 const TASKS: usize = 2;
-const ROUNDS: usize = 3;
+pub(super) const ROUNDS: usize = 3;
 
 /// The library's 10 s of retries, twice over.
-const RETRIES: Duration = Duration::from_secs(21);
+pub(super) const RETRIES: Duration = Duration::from_secs(21);
 
 #[derive(Clone)]
-struct Process {
-    world: World,
-    runtime: Runtime,
-    store: Store,
-    ttl: Duration,
+pub(super) struct Process {
+    pub(super) world: World,
+    pub(super) runtime: Runtime,
+    pub(super) store: Store,
+    pub(super) ttl: Duration,
 }
 
 pub(super) async fn run(world: &World) {
@@ -35,26 +37,10 @@ pub(super) async fn run(world: &World) {
     let keep_alives = join_all(processes.iter().map(Process::keep_alive)).await;
 
     let tasks = processes.iter().cycle().take(PROCESSES * TASKS);
-    let mut tasks = join_all(tasks.map(|process| process.runtime.spawn(process.clone().contend())));
-    let finished = tokio::select! {
-        biased;
-        finished = timeout(ttl * 8, &mut tasks) => finished,
-        () = faults::inject(world, &runtimes) => unreachable!("faults never end by themselves"),
-    };
-    world.state().conditions.clear();
-    world.state().note(format_args!("the faults stop"));
-    let finished = match finished {
-        Ok(finished) => Ok(finished),
-        Err(_) => timeout(ttl * 60 + RETRIES * 4, tasks).await,
-    };
-    let Ok(finished) = finished else {
-        return world.state().violate(format_args!(
-            "contenders made no progress after the faults stopped"
-        ));
-    };
-    finished
-        .into_iter()
-        .for_each(|task| task.expect("a contender panicked"));
+    let tasks = tasks.map(|process| process.runtime.spawn(process.clone().contend()));
+    if !under_faults(world, tasks.collect(), faults::inject(world, &runtimes)).await {
+        return;
+    }
 
     sleep(ttl.mul_f64(LONGEST_FAULT + 2.0) + RETRIES / 2).await;
     world.state().check_leaks();
@@ -73,21 +59,54 @@ pub(super) async fn run(world: &World) {
     }
 }
 
+/// Lets `tasks` run under `faults` for a while, and then in peace. False if they never finish.
+pub(super) async fn under_faults(
+    world: &World,
+    tasks: Vec<JoinHandle<()>>,
+    faults: impl Future<Output = ()>,
+) -> bool {
+    let (mut tasks, ttl) = (join_all(tasks), world.state().conditions.ttl);
+    let finished = tokio::select! {
+        biased;
+        finished = timeout(ttl * 8, &mut tasks) => finished,
+        () = faults => unreachable!("faults never end by themselves"),
+    };
+    world.state().conditions.clear();
+    world.state().note(format_args!("the faults stop"));
+    let finished = match finished {
+        Ok(finished) => Ok(finished),
+        Err(_) => timeout(ttl * 60 + RETRIES * 4, tasks).await,
+    };
+    let Ok(finished) = finished else {
+        let violation = format_args!("contenders made no progress after the faults stopped");
+        world.state().violate(violation);
+        return false;
+    };
+    finished
+        .into_iter()
+        .for_each(|task| task.expect("a contender panicked"));
+    true
+}
+
 impl Process {
-    fn start(world: &World, runtime: &Runtime) -> Self {
+    pub(super) fn start(world: &World, runtime: &Runtime) -> Self {
         let client = Client {
             world: world.clone(),
             process: runtime.number,
         };
+        Self::new(world, runtime, Arc::new(client))
+    }
+
+    pub(super) fn new(world: &World, runtime: &Runtime, backend: Arc<dyn Backend>) -> Self {
         Self {
             world: world.clone(),
             runtime: runtime.clone(),
-            store: Store::new(Arc::new(client), Arc::new(runtime.clone())),
+            store: Store::new(backend, Arc::new(runtime.clone())),
             ttl: world.state().conditions.ttl,
         }
     }
 
-    async fn keep_alive(&self) -> Option<Guard> {
+    pub(super) async fn keep_alive(&self) -> Option<Guard> {
         let lock = self
             .store
             .lock(&format!("keep-alive {}", self.runtime.number))
@@ -102,36 +121,7 @@ impl Process {
 
     async fn contend(self) {
         for _ in 0..ROUNDS {
-            let (number, mode, lock_delay, idle) = {
-                let mut state = self.world.state();
-                let modes = [
-                    Mode::Exclusive,
-                    Mode::Exclusive,
-                    Mode::Shared,
-                    Mode::Permits(2),
-                    Mode::Permits(2),
-                ];
-                // The first lock is always exclusive, so that its fence is busy.
-                let number = state.rng.usize(..LOCKS.len());
-                let mode = modes[state.rng.usize(..modes.len()) * number];
-                let lock_delay = if state.rng.u8(..4) == 0 {
-                    state.span(1.0)
-                } else {
-                    Duration::ZERO
-                };
-                (number, mode, lock_delay, state.span(0.5))
-            };
-            sleep(idle).await;
-            let lock = self
-                .store
-                .lock(LOCKS[number])
-                .ttl(self.ttl)
-                .lock_delay(lock_delay);
-            let lock = match mode {
-                Mode::Shared => lock.shared(),
-                Mode::Permits(count) => lock.permits(count),
-                _ => lock,
-            };
+            let (number, lock, lock_delay) = self.next_lock().await;
             if let Some(guard) = self.acquire_somehow(&lock).await {
                 let guard = self.work(number, guard, lock_delay).await;
                 self.release_somehow(guard).await;
@@ -139,7 +129,42 @@ impl Process {
         }
     }
 
-    async fn acquire_somehow(&self, lock: &Lock) -> Option<Guard> {
+    /// Idles, and then picks a lock, with its number and its lock-delay.
+    pub(super) async fn next_lock(&self) -> (usize, Lock, Duration) {
+        let (number, mode, lock_delay, idle) = {
+            let mut state = self.world.state();
+            let modes = [
+                Mode::Exclusive,
+                Mode::Exclusive,
+                Mode::Shared,
+                Mode::Permits(2),
+                Mode::Permits(2),
+            ];
+            // The first lock is always exclusive, so that its fence is busy.
+            let number = state.rng.usize(..LOCKS.len());
+            let mode = modes[state.rng.usize(..modes.len()) * number];
+            let lock_delay = if state.rng.u8(..4) == 0 {
+                state.span(1.0)
+            } else {
+                Duration::ZERO
+            };
+            (number, mode, lock_delay, state.span(0.5))
+        };
+        sleep(idle).await;
+        let lock = self
+            .store
+            .lock(LOCKS[number])
+            .ttl(self.ttl)
+            .lock_delay(lock_delay);
+        let lock = match mode {
+            Mode::Shared => lock.shared(),
+            Mode::Permits(count) => lock.permits(count),
+            _ => lock,
+        };
+        (number, lock, lock_delay)
+    }
+
+    pub(super) async fn acquire_somehow(&self, lock: &Lock) -> Option<Guard> {
         let (way, limit) = self.choose(6);
         let outcome = match way {
             0 => lock.try_acquire().await,
@@ -189,7 +214,7 @@ impl Process {
         Arc::into_inner(guard).expect("the checks keep only a weak reference")
     }
 
-    async fn release_somehow(&self, guard: Guard) {
+    pub(super) async fn release_somehow(&self, guard: Guard) {
         let (token, (way, limit)) = (guard.token(), self.choose(4));
         self.world
             .state()
@@ -207,7 +232,7 @@ impl Process {
     }
 
     /// One of `ways`, and a time limit that often falls inside a request.
-    fn choose(&self, ways: u8) -> (u8, Duration) {
+    pub(super) fn choose(&self, ways: u8) -> (u8, Duration) {
         let mut state = self.world.state();
         let limit = if state.rng.bool() {
             state.span(1.5)
@@ -217,7 +242,11 @@ impl Process {
         (state.rng.u8(..ways), limit)
     }
 
-    async fn cancel_after<T>(&self, limit: Duration, call: impl Future<Output = T>) -> Option<T> {
+    pub(super) async fn cancel_after<T>(
+        &self,
+        limit: Duration,
+        call: impl Future<Output = T>,
+    ) -> Option<T> {
         let outcome = timeout(limit, call).await.ok();
         if outcome.is_none() {
             let number = self.runtime.number;
