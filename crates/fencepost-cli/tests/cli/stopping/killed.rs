@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use testkit::etcd::Etcd;
-use testkit::redis::{self, Redis};
+use testkit::redis::{self, Cluster, Redis, Service};
 use testkit::zookeeper::Zookeeper;
 use testkit::{Postgres, Proxy, wait_until};
 
@@ -143,6 +143,21 @@ fn on_redis() {
 #[ignore = "needs Redis"]
 fn on_redlock() {
     passes_on_for_efficiency(&Scratch::on(redis::redlock_url()));
+}
+
+#[test]
+#[ignore = "needs Redis"]
+fn on_redis_sentinel() {
+    let url = Service::shared().url(redis::fresh_database());
+    passes_on_for_efficiency(&Scratch::on(url));
+}
+
+#[test]
+#[ignore = "needs Redis"]
+fn on_redis_cluster() {
+    let prefix = testkit::unique("killed");
+    let url = format!("{}?prefix={prefix}:", Cluster::shared().url());
+    passes_on_for_efficiency(&Scratch::on(url));
 }
 
 #[test]
