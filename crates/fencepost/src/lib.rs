@@ -26,7 +26,7 @@
 //!
 //! | Cargo feature | Gives |
 //! |---|---|
-//! | `sqlite` (default), `postgres`, `etcd`, `zookeeper`, `redis` | That store; `redis` has Redlock too |
+//! | `sqlite` (default), `postgres`, `mysql`, `kubernetes`, `s3`, `etcd`, `zookeeper`, `redis` | That store; `redis` has Redlock too |
 //! | `file-fence` (default), `postgres-fence`, `http-fence` | That fence |
 //! | `gate` | The client for `http(s)://` targets in [`fence::open`] |
 //! | `once` (default) | Jobs that run once per period |
@@ -41,6 +41,9 @@
     not(all(
         feature = "sqlite",
         feature = "postgres",
+        feature = "mysql",
+        feature = "kubernetes",
+        feature = "s3",
         feature = "etcd",
         feature = "zookeeper",
         feature = "redis",
@@ -53,6 +56,10 @@
     allow(dead_code)
 )]
 
+#[cfg(feature = "_tls")]
+mod address;
+#[cfg(any(feature = "_https", feature = "_mysql"))]
+mod client;
 pub mod doctor;
 pub mod document;
 pub mod fence;

@@ -6,6 +6,8 @@
 mod certificates;
 mod disk;
 pub mod etcd;
+pub mod kubernetes;
+pub mod mysql;
 pub mod nginx;
 mod pgbouncer;
 mod port;
@@ -13,6 +15,7 @@ mod postgres;
 pub mod process;
 mod proxy;
 pub mod redis;
+pub mod s3;
 mod timer;
 mod wait;
 pub mod zookeeper;

@@ -4,17 +4,21 @@ use std::path::Path;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-const FILE_OPTIONS: [&str; 11] = [
+/// In lower case, without `-` and `_`.
+const FILE_OPTIONS: [&str; 14] = [
     "cacert",
     "cert",
     "key",
     "passfile",
-    "password_file",
-    "ssl_ca_certs",
-    "ssl_certfile",
-    "ssl_keyfile",
+    "passwordfile",
+    "sentinelpasswordfile",
+    "serversslcert",
+    "sslca",
+    "sslcacerts",
     "sslcert",
+    "sslcertfile",
     "sslkey",
+    "sslkeyfile",
     "sslrootcert",
 ];
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
@@ -47,7 +51,10 @@ fn start_of_options(url: &str) -> Option<usize> {
 
 fn is_relative_path(name: &str, value: &str) -> bool {
     let decode = |text| percent_decode_str(text).decode_utf8_lossy();
-    let name = decode(name).trim().to_ascii_lowercase().replace('-', "_");
+    let name = decode(name)
+        .trim()
+        .to_ascii_lowercase()
+        .replace(['-', '_'], "");
     let value = decode(value);
     let is_keyword = name == "sslrootcert" && value == "system";
     FILE_OPTIONS.contains(&name.as_str())

@@ -1,13 +1,15 @@
 //! Where locks live: [`Store`], which opens one from a URL, and one module per store.
 
 mod absolute_paths;
-#[cfg(any(feature = "etcd", feature = "zookeeper", feature = "redis"))]
-mod address;
 mod config;
 #[cfg(feature = "etcd")]
 mod etcd;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 #[cfg(any(feature = "etcd", feature = "zookeeper"))]
 mod meta;
+#[cfg(feature = "mysql")]
+mod mysql;
 mod open;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -16,6 +18,8 @@ mod postgres;
 mod record_tests;
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg(feature = "s3")]
+mod s3;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 #[cfg(feature = "zookeeper")]
@@ -30,6 +34,8 @@ pub(crate) use fencepost_core::backend::*;
 use tokio::runtime::Handle;
 
 pub(crate) use self::open::{Intent, exists, from_url};
+#[cfg(any(feature = "etcd", feature = "zookeeper", feature = "redis"))]
+use crate::address;
 use crate::document::DocumentStore;
 use crate::{Error, ErrorKind, Result};
 
@@ -61,9 +67,12 @@ impl Store {
     /// | `memory:`, `memory:NAME`, [for tests](crate::document::MemoryStore) | None |
     /// | `sqlite:PATH`, `embedded` | `sqlite` |
     /// | `postgres://…`, as libpq reads it | `postgres` |
+    /// | `mysql://USER@HOST/DATABASE`, `mariadb://…` | `mysql` |
+    /// | `kubernetes://[NAMESPACE]`, `k8s://…` | `kubernetes` |
+    /// | `s3://BUCKET[/PREFIX]` | `s3` |
     /// | `etcd://HOST:PORT,…` | `etcd` |
     /// | `zk://HOST:PORT,…/CHROOT` | `zookeeper` |
-    /// | `redis://…`, `rediss://…`, `redlock://HOST:PORT,…` | `redis` |
+    /// | `redis://…`, `rediss://…`, `redis+sentinel://…`, `redis+cluster://…`, `redlock://HOST:PORT,…` | `redis` |
     ///
     /// ```
     /// # async fn example() -> fencepost::Result<()> {

@@ -8,7 +8,7 @@ use super::retry::{RETRY_LIMIT, retry};
 use super::{Backend, no_answer};
 use crate::{Error, Result};
 
-const FORMS: &str = "a store URL starts with sqlite:, postgres://, etcd://, zk://, redis://, rediss:// or redlock://";
+const FORMS: &str = "a store URL starts with sqlite:, postgres://, mysql://, kubernetes://, s3://, etcd://, zk://, redis://, rediss://, redis+sentinel://, redis+cluster:// or redlock://";
 
 /// Why a store is opened.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,7 +41,13 @@ pub(crate) fn from_url(url: &str, intent: Intent) -> Result<(Arc<dyn Backend>, S
         Ok(folder) => super::absolute_paths::in_folder(&url, &folder),
         Err(_) => url,
     };
-    Ok((remote_store(&scheme, &url)?, url))
+    match scheme.as_str() {
+        #[cfg(feature = "kubernetes")]
+        "kubernetes" | "k8s" => super::kubernetes::from_url(&url),
+        #[cfg(feature = "s3")]
+        "s3" => super::s3::from_url(&url),
+        _ => Ok((remote_store(&scheme, &url)?, url)),
+    }
 }
 
 /// Makes first contact, and sets the store up if it is new.
@@ -75,6 +81,8 @@ fn remote_store(scheme: &str, url: &str) -> Result<Arc<dyn Backend>> {
         _ if scheme.starts_with("postgres") || crate::libpq::is_url(url) => {
             Ok(Arc::new(super::postgres::Postgres::new(url)?))
         }
+        #[cfg(feature = "mysql")]
+        _ if crate::client::mysql::is_url(url) => super::mysql::from_url(url),
         #[cfg(feature = "etcd")]
         "etcd" => super::etcd::from_url(url),
         #[cfg(feature = "zookeeper")]
@@ -106,7 +114,11 @@ fn unknown_scheme(scheme: &str) -> Error {
         "postgres" | "postgresql" => "postgres",
         "etcd" => "etcd",
         "zk" | "zookeeper" => "zookeeper",
-        "redis" | "rediss" | "redlock" | "valkey" | "valkeys" | "unix" => "redis",
+        "mysql" | "mariadb" => "mysql",
+        "kubernetes" | "k8s" => "kubernetes",
+        "s3" => "s3",
+        "redis" | "rediss" | "redlock" | "valkey" | "valkeys" | "unix" | "sentinel" => "redis",
+        _ if scheme.starts_with("redis") && !cfg!(feature = "redis") => "redis",
         _ => return Error::invalid(format_args!("unknown kind of store {scheme:?}")).hint(FORMS),
     };
     Error::invalid(format_args!("this build has no {feature} store")).hint(format_args!(

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, unreachable_pub)]
 
+mod documents;
 mod fences;
 mod fixtures;
 mod keys;
@@ -9,3 +10,4 @@ mod postgres_migration;
 mod scene;
 mod sequencers;
 mod sql;
+mod table_and_object_fences;

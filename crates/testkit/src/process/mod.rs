@@ -44,6 +44,18 @@ pub fn find_in(
         .unwrap_or_else(|| panic!("{program} is missing: install {package}, or run scripts/test"))
 }
 
+/// Finds a program of a `server` that scripts/install-server installs. Panics if it is missing.
+pub fn find_installed(server: &str, program: &str) -> PathBuf {
+    let cache = env::var_os("XDG_CACHE_HOME")
+        .filter(|cache| !cache.is_empty())
+        .map(PathBuf::from)
+        .or_else(|| Some(env::home_dir()?.join(".cache")));
+    cache
+        .map(|cache| cache.join(format!("fencepost/{server}/bin/{program}")))
+        .filter(|path| path.is_file())
+        .unwrap_or_else(|| panic!("{program} is missing: run scripts/install-server {server}"))
+}
+
 /// Runs `command` and returns what it printed, less the last newline. Panics if it fails.
 #[track_caller]
 pub fn output(command: &mut Command) -> String {

@@ -38,6 +38,8 @@ struct State {
     accepted: usize,
     replied: usize,
     sent: usize,
+    /// What the clients have sent since it was last taken, if anyone wants that.
+    recording: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -160,6 +162,14 @@ impl Proxy {
     /// How many bytes the clients have sent in all.
     pub fn bytes_sent(&self) -> usize {
         self.state.borrow().sent
+    }
+
+    /// Returns what the clients have sent since the last call, as text. The first returns nothing.
+    pub fn take_requests(&self) -> String {
+        let mut taken = None;
+        self.state
+            .send_modify(|state| taken = state.recording.replace(Vec::new()));
+        String::from_utf8_lossy(&taken.unwrap_or_default()).into_owned()
     }
 
     fn arm(&self, bytes: &[u8], fault: Fault) {

@@ -112,6 +112,9 @@ impl Relay {
             self.until(|state| !state.black_hole).await;
             self.state.send_if_modified(|state| {
                 state.sent += chunk.len();
+                if let Some(recording) = &mut state.recording {
+                    recording.extend(&chunk);
+                }
                 false
             });
             recent.drain(..recent.len().saturating_sub(LOOK_BEHIND));

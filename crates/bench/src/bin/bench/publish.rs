@@ -11,7 +11,7 @@ use bench::page::with_results;
 use bench::stats::{Spread, figure};
 use bench::table::Table;
 use testkit::Postgres;
-use testkit::process::output;
+use testkit::process::{find_installed, output};
 use testkit::zookeeper::java;
 
 use crate::options::Options;
@@ -98,6 +98,7 @@ fn version_of(name: &str, mut command: Command, argument: &str) -> String {
 }
 
 fn server_versions() -> String {
+    let installed = |server, program| Command::new(find_installed(server, program));
     [
         format!("SQLite {}", rusqlite::version()),
         version_of("Postgres", Postgres::command("postgres"), "--version"),
@@ -108,6 +109,13 @@ fn server_versions() -> String {
             "org.apache.zookeeper.version.VersionInfoMain",
         ),
         version_of("Redis", Command::new("redis-server"), "--version"),
+        version_of("MySQL", installed("mysql", "mysqld"), "--version"),
+        version_of(
+            "Kubernetes",
+            installed("kubernetes", "kube-apiserver"),
+            "--version",
+        ),
+        "MinIO".to_owned(),
     ]
     .join(", ")
 }
@@ -117,6 +125,7 @@ fn client_versions() -> Result<String> {
     let crates = [
         "fencepost",
         "etcd-client",
+        "mysql_async",
         "rslock",
         "rusqlite",
         "tokio-postgres",

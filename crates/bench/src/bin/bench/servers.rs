@@ -12,8 +12,11 @@ use bench::stats::Spread;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use testkit::etcd::Etcd;
+use testkit::kubernetes::Kubernetes;
+use testkit::mysql::{Flavor, Mysql};
 use testkit::process::Scratch;
 use testkit::redis::{self, Redis};
+use testkit::s3::S3;
 use testkit::zookeeper::Zookeeper;
 use testkit::{Database, Postgres, Proxy, unique};
 
@@ -30,6 +33,21 @@ pub(crate) enum Kind {
     #[value(alias = "zk")]
     Zookeeper,
     Redis,
+    Mysql,
+    #[value(alias = "k8s")]
+    Kubernetes,
+    S3,
+}
+
+impl Kind {
+    pub(crate) fn has_documents(self) -> bool {
+        matches!(self, Self::Mysql | Self::Kubernetes | Self::S3)
+    }
+
+    /// Whether it is meant for many thousands of locks or waiters.
+    pub(crate) fn takes_crowds(self) -> bool {
+        !matches!(self, Self::Kubernetes | Self::S3)
+    }
 }
 
 impl fmt::Display for Kind {
@@ -40,6 +58,9 @@ impl fmt::Display for Kind {
             Self::Etcd => "etcd",
             Self::Zookeeper => "ZooKeeper",
             Self::Redis => "Redis",
+            Self::Mysql => "MySQL",
+            Self::Kubernetes => "Kubernetes",
+            Self::S3 => "S3",
         })
     }
 }
@@ -62,6 +83,9 @@ pub(crate) struct Servers {
     etcd: OnceCell<Etcd>,
     zookeeper: OnceCell<Zookeeper>,
     redis: OnceCell<Redis>,
+    mysql: OnceCell<Mysql>,
+    kubernetes: OnceCell<Kubernetes>,
+    s3: OnceCell<S3>,
 }
 
 impl Servers {
@@ -80,6 +104,9 @@ impl Servers {
             etcd: OnceCell::new(),
             zookeeper: OnceCell::new(),
             redis: OnceCell::new(),
+            mysql: OnceCell::new(),
+            kubernetes: OnceCell::new(),
+            s3: OnceCell::new(),
         })
     }
 
@@ -94,6 +121,19 @@ impl Servers {
         self.zookeeper.get_or_init(start)
     }
 
+    fn mysql(&self) -> &Mysql {
+        let start = || Mysql::start(Flavor::Mysql, &["--innodb-redo-log-capacity=100M"]);
+        self.mysql.get_or_init(start)
+    }
+
+    fn kubernetes(&self) -> &Kubernetes {
+        self.kubernetes.get_or_init(Kubernetes::start)
+    }
+
+    fn s3(&self) -> &S3 {
+        self.s3.get_or_init(S3::start)
+    }
+
     /// SQLite has none.
     pub(crate) fn port(&self, kind: Kind) -> Option<u16> {
         match kind {
@@ -102,6 +142,9 @@ impl Servers {
             Kind::Etcd => Some(self.etcd.get_or_init(Etcd::start).port()),
             Kind::Zookeeper => Some(self.zookeeper().port()),
             Kind::Redis => Some(self.redis.get_or_init(Redis::start).port()),
+            Kind::Mysql => Some(self.mysql().port()),
+            Kind::Kubernetes => Some(self.kubernetes().port()),
+            Kind::S3 => Some(self.s3().port()),
         }
     }
 
@@ -118,6 +161,12 @@ impl Servers {
             Kind::Etcd => format!("etcd://{address}/{name}"),
             Kind::Zookeeper => format!("zk://{address}/{name}"),
             Kind::Redis => redis::url([port], redis::fresh_database()),
+            Kind::Mysql => self.mysql().database().url_via(port),
+            Kind::Kubernetes => {
+                let cluster = self.kubernetes();
+                cluster.url_at(&format!("https://{address}"), &cluster.namespace())
+            }
+            Kind::S3 => self.s3().url_via(port, &name),
         };
         Site {
             kind,

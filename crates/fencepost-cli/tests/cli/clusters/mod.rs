@@ -3,6 +3,7 @@
 //! Each soak lasts at least 30 s, or as many seconds as `FENCEPOST_SOAK_SECONDS` says. Its counts
 //! show with `--nocapture`.
 
+mod documents;
 mod etcd;
 mod postgres;
 mod promotion;

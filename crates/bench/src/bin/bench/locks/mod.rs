@@ -1,6 +1,7 @@
 //! Fencepost, its peers and the floors, behind one interface.
 
 mod etcd;
+mod mysql;
 mod ours;
 pub(crate) mod postgres;
 mod redis;
@@ -60,6 +61,8 @@ impl System {
             Kind::Etcd => &[Fencepost, LockRpc, Floor],
             Kind::Zookeeper => &[Fencepost, ZookeeperClient, Curator, Floor],
             Kind::Redis => &[Fencepost, Rslock, Floor],
+            Kind::Mysql => &[Fencepost, LeaseRow, Floor],
+            Kind::Kubernetes | Kind::S3 => &[Fencepost],
         }
     }
 
@@ -86,6 +89,8 @@ impl System {
             Kind::Etcd => Box::new(etcd::Etcd::connect(self, site, ttl).await?),
             Kind::Zookeeper => Box::new(zookeeper::Zookeeper::connect(self, site, ttl).await?),
             Kind::Redis => Box::new(redis::Redis::new(self, site, ttl)?),
+            Kind::Mysql => Box::new(mysql::Mysql::new(self, site, ttl)?),
+            Kind::Kubernetes | Kind::S3 => bail!("{} has no peer here", site.kind),
         })
     }
 }

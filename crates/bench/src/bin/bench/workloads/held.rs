@@ -121,7 +121,7 @@ pub(super) async fn run(options: &Options, servers: &Servers) -> Result<Table> {
         "Lost",
     ];
     let mut table = Table::new("Many locks held by one process", &columns);
-    for &kind in &options.stores {
+    for &kind in options.stores.iter().filter(|kind| kind.takes_crowds()) {
         for locks in SIZES {
             let measured = measure(servers, kind, locks).await;
             let (taking, traffic, outcome) =

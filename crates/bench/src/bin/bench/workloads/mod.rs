@@ -5,6 +5,7 @@ mod contenders;
 mod curator;
 mod cycles;
 pub(crate) mod death;
+mod documents;
 mod fences;
 pub(crate) mod held;
 mod timings;
@@ -41,6 +42,10 @@ pub(crate) enum Workload {
     Held,
     /// 1,000 waiters on one lock, against 100
     Waiters,
+    /// From a release to the next grant, on MySQL, Kubernetes and S3
+    HandOver,
+    /// The requests of one grant on S3
+    Requests,
     /// Updating one row of a guarded table
     PostgresFence,
     /// Replacing a fenced file
@@ -69,6 +74,8 @@ impl Workload {
             Self::Death => death::run(options, servers).await,
             Self::Held => held::run(options, servers).await,
             Self::Waiters => waiters::run(options, servers).await,
+            Self::HandOver => documents::hand_over(options, servers).await,
+            Self::Requests => documents::requests(options, servers).await,
             Self::PostgresFence => fences::postgres::run(options, servers).await,
             Self::FileFence => fences::file::run(options, servers).await,
             Self::HttpFence => fences::http::run(options, servers).await,

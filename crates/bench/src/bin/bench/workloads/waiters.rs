@@ -25,7 +25,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(120);
 pub(super) async fn run(options: &Options, servers: &Servers) -> Result<Table> {
     let columns = ["Store", "100 waiters, ms", "1,000 waiters, ms", "Ratio"];
     let mut table = Table::new("One hand-over in a long queue", &columns);
-    for &kind in &options.stores {
+    for &kind in options.stores.iter().filter(|kind| kind.takes_crowds()) {
         let site = servers.site(kind, None);
         let observer = Store::open(&site.url).await?;
         let mut clients = Vec::new();

@@ -1,0 +1,97 @@
+//! The server's settings that locks depend on.
+
+use std::collections::HashMap;
+
+use mysql_async::prelude::Queryable;
+
+use crate::client::mysql::Database;
+use crate::{Finding, Result, Severity};
+
+const QUERIES: [&str; 2] = [
+    "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'innodb_flush_log_at_trx_commit',
+        'log_bin', 'sync_binlog', 'rpl_semi_sync_source_enabled', 'rpl_semi_sync_master_enabled',
+        'wsrep_on', 'group_replication_single_primary_mode')",
+    "SELECT 'engine', COALESCE(engine, 'a view') FROM information_schema.tables
+        WHERE table_schema = DATABASE() AND table_name = 'fencepost_documents'",
+];
+
+struct Settings(HashMap<String, String>);
+
+pub(super) async fn findings(database: &Database) -> Result<Vec<Finding>> {
+    let mut settings = Settings(HashMap::new());
+    for query in QUERIES {
+        let mut session = database.session().await?;
+        let rows = session.connection.query::<(String, String), _>(query).await;
+        settings.0.extend(session.finish(rows)?);
+    }
+    let mut findings = vec![
+        Finding::ok(
+            "writable",
+            format_args!("version {}", settings.get("version")),
+        ),
+        settings.fsync(),
+        settings.failover(),
+    ];
+    findings.extend(settings.engine());
+    Ok(findings)
+}
+
+impl Settings {
+    fn get(&self, name: &str) -> &str {
+        self.0.get(name).map_or("", String::as_str)
+    }
+
+    fn fsync(&self) -> Finding {
+        let flush = self.get("innodb_flush_log_at_trx_commit");
+        let (severity, detail, fix) = if matches!(flush, "0" | "2") {
+            (
+                Severity::UnfitForCorrectness,
+                format!("innodb_flush_log_at_trx_commit is {flush}, so a crash can repeat tokens"),
+                "set innodb_flush_log_at_trx_commit = 1",
+            )
+        } else if self.get("log_bin") == "ON" && self.get("sync_binlog") != "1" {
+            (
+                Severity::UnfitForCorrectness,
+                "sync_binlog is not 1, so recovery from a power cut can undo grants".to_owned(),
+                "set sync_binlog = 1",
+            )
+        } else {
+            return Finding::ok("fsync", "a commit is on disk before it is acknowledged");
+        };
+        Finding::problem("fsync", severity, detail, fix)
+    }
+
+    fn failover(&self) -> Finding {
+        let is_on = |name| self.get(name) == "ON";
+        let (detail, fix) = if is_on("wsrep_on")
+            || self.get("group_replication_single_primary_mode") == "OFF"
+        {
+            (
+                "several members take writes, and a read on one can be behind another",
+                "send all clients to one member",
+            )
+        } else if is_on("rpl_semi_sync_source_enabled") || is_on("rpl_semi_sync_master_enabled") {
+            return Finding::ok("failover", "replication is semisynchronous");
+        } else if is_on("log_bin") {
+            (
+                "if this server has replicas, promoting one that lags repeats tokens",
+                "use semisynchronous replication, or run `fencepost advance` after a failover",
+            )
+        } else {
+            return Finding::ok("failover", "the binary log is off");
+        };
+        Finding::problem("failover", Severity::Warning, detail, fix)
+    }
+
+    fn engine(&self) -> Option<Finding> {
+        Some(match self.0.get("engine")?.as_str() {
+            "InnoDB" => Finding::ok("table", "fencepost_documents is in InnoDB"),
+            other => Finding::problem(
+                "table",
+                Severity::UnfitForCorrectness,
+                format_args!("fencepost_documents is {other}, so a crash may repeat tokens"),
+                "run ALTER TABLE fencepost_documents ENGINE = InnoDB",
+            ),
+        })
+    }
+}
