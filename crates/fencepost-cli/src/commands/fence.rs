@@ -1,10 +1,10 @@
 //! `fencepost fence …`
 
 use std::env;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 
 use fencepost::Store;
-use fencepost::fence::{self, Fence, Inherited, Mark, PostgresFence};
+use fencepost::fence::{self, Fence, Inherited, Mark, Statements, TableGuard, Tables};
 use serde::Serialize;
 
 use crate::failure::{Failure, Result};
@@ -13,13 +13,17 @@ use crate::store::{STORE, StoreFlag};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Create or upgrade the fence's SQL functions in a Postgres database
+    /// Create or upgrade the fence in a Postgres, MySQL or SQLite database
     Install {
         /// The database
         url: OsString,
     },
     /// Print the SQL that `install` runs, for a migration tool
-    Sql,
+    Sql {
+        /// postgres, mysql, mariadb or sqlite, or a URL of one
+        #[arg(default_value = "postgres")]
+        database: String,
+    },
     /// Make a table refuse writes that do not present the mark of their lock
     Guard {
         /// The database
@@ -29,6 +33,24 @@ pub(crate) enum Command {
         /// The lock of the whole table, or a template with columns, as in 'cert:{domain}'
         #[arg(long)]
         lock: String,
+        /// Guard only these statements, as in update,delete
+        #[arg(
+            long,
+            value_name = "STATEMENTS",
+            default_value = "insert,update,delete"
+        )]
+        on: Vec<String>,
+        /// Log the writes that would be refused, and refuse none
+        #[arg(long)]
+        audit: bool,
+    },
+    /// Show the guarded tables
+    List {
+        /// The database
+        url: OsString,
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
     },
     /// Make a guarded table accept all writes again
     Unguard {
@@ -39,12 +61,12 @@ pub(crate) enum Command {
     },
     /// Enter a fence with the sequencer of an enclosing run
     Enter {
-        /// A path, a Postgres URL or a gate's URL
+        /// A path, or the URL of a database, object or gate
         target: OsString,
     },
     /// Show a fence's marks
     Show {
-        /// A path, a Postgres URL or a gate's URL
+        /// A path, or the URL of a database, object or gate
         target: OsString,
         /// Print a JSON array
         #[arg(long)]
@@ -52,10 +74,9 @@ pub(crate) enum Command {
     },
     /// Hand a fence to the issuer of --store, with a mark that matches no grant
     Reset {
-        /// A path, a Postgres URL or a gate's URL
+        /// A path, or the URL of a database, object or gate
         target: OsString,
-        /// For a path, the lock that it now belongs to; in Postgres, the one mark to reset, with
-        /// each guarded table whose template fits it
+        /// For a path or object, the lock that it now belongs to; in a database, the one mark to reset
         lock: Option<String>,
     },
 }
@@ -67,6 +88,15 @@ struct ShownMark {
     /// A string, since many readers of JSON round numbers past 2^53.
     token: Option<String>,
     issuer: String,
+}
+
+/// A guard, as `fence list` prints it.
+#[derive(Serialize)]
+struct ShownGuard<'a> {
+    table: &'a str,
+    lock: &'a str,
+    on: Vec<&'static str>,
+    audit: bool,
 }
 
 impl From<&Mark> for ShownMark {
@@ -81,23 +111,41 @@ impl From<&Mark> for ShownMark {
 
 pub(super) async fn execute(command: Command, store: &StoreFlag) -> Result<()> {
     match command {
-        Command::Sql => print(PostgresFence::SQL.trim_end())?,
+        Command::Sql { database } => print(fence::install_sql(&database)?.trim_end())?,
         Command::Install { url } => {
-            let fence = postgres(&url).await?;
-            fence.install().await?;
-            say("the fence is installed in schema fencepost");
+            let fence = fence::open(url)?;
+            fence.tables()?.install().await?;
+            say(match fence.kind() {
+                "postgres" => "the fence is installed in schema fencepost",
+                _ => "the fence is installed, under names that start with fencepost_",
+            });
             warn(fence.warnings().await);
         }
-        Command::Guard { url, table, lock } => {
-            let fence = postgres(&url).await?;
-            fence.guard(&table, &lock).await?;
-            say(format_args!("table {table} is guarded by lock {lock:?}"));
+        Command::Guard {
+            url,
+            table,
+            lock,
+            on,
+            audit,
+        } => {
+            let (fence, on) = (fence::open(url)?, on.join(",").parse()?);
+            fence
+                .tables()?
+                .guard(&TableGuard::new(&table, &lock).on(on).audit(audit))
+                .await?;
+            let how = if audit { "audited" } else { "guarded" };
+            let only = (on != Statements::ALL).then(|| format!(", on {on}"));
+            say(format_args!(
+                "table {table} is {how} by lock {lock:?}{}",
+                only.unwrap_or_default()
+            ));
             warn(fence.warnings().await);
         }
         Command::Unguard { url, table } => {
-            postgres(&url).await?.unguard(&table).await?;
+            fence::open(url)?.tables()?.unguard(&table).await?;
             say(format_args!("table {table} is no longer guarded"));
         }
+        Command::List { url, json } => list(fence::open(url)?.tables()?, json).await?,
         Command::Enter { target } => {
             let (fence, inherited) = (fence::open(target)?, Inherited::from_env()?);
             // With no store at all, the sequencer came from elsewhere, as through ssh.
@@ -114,14 +162,31 @@ pub(super) async fn execute(command: Command, store: &StoreFlag) -> Result<()> {
     Ok(())
 }
 
-async fn postgres(url: &OsStr) -> Result<PostgresFence> {
-    if fence::open(url)?.kind() != "postgres" {
-        return Err(
-            Failure::usage("this needs a Postgres URL, such as postgres://HOST/DATABASE")
-                .hint("other fences need no setting up"),
-        );
+async fn list(tables: &dyn Tables, json: bool) -> Result<()> {
+    let guards = tables.guards().await?;
+    if json {
+        let shown = guards.iter().map(|guard| ShownGuard {
+            table: guard.table(),
+            lock: guard.template(),
+            on: guard.statements().names().collect(),
+            audit: guard.is_audit(),
+        });
+        return print_json(&Vec::from_iter(shown));
     }
-    Ok(PostgresFence::connect(url.to_string_lossy().trim()).await?)
+    let row = |guard: &TableGuard| {
+        let action = if guard.is_audit() { "audit" } else { "refuse" };
+        [
+            guard.table(),
+            guard.template(),
+            &guard.statements().to_string(),
+            action,
+        ]
+        .map(String::from)
+    };
+    print_table(
+        ["TABLE", "LOCK", "ON", "ACTION"],
+        &Vec::from_iter(guards.iter().map(row)),
+    )
 }
 
 /// The command has done its job by now, so a failure to read the warnings does not fail it.

@@ -14,6 +14,7 @@ mod leader;
 mod list;
 mod man;
 mod once;
+mod read;
 mod revoke;
 mod run;
 mod write;
@@ -25,8 +26,10 @@ use crate::store::StoreFlag;
 pub(crate) enum Command {
     /// Hold LOCK while COMMAND runs
     Run(run::Args),
-    /// Replace a file or directory, unless a newer holder has entered its fence
+    /// Replace a file, directory or object, unless a newer holder has entered its fence
     Write(write::Args),
+    /// Print a file or object, unless a newer holder has entered its fence
+    Read(read::Args),
     /// Run COMMAND once per period, however many hosts start it
     Once(once::Args),
     /// List, check and clear the jobs that `once` runs
@@ -69,6 +72,7 @@ impl Command {
         match self {
             Self::Run(args) => return run::execute(args, store).await,
             Self::Write(args) => write::execute(args).await,
+            Self::Read(args) => read::execute(args).await,
             Self::Once(args) => return once::execute(args, store).await,
             Self::Job(command) => job::execute(command, store).await,
             Self::Gate(args) => gate::execute(args, store).await,

@@ -84,7 +84,7 @@ pub(crate) fn say_if_lease_differs(settings: &Settings, lease: Duration) {
 pub(crate) async fn enter_fences(settings: &Settings, sequencers: &[Sequencer]) -> Result<()> {
     for fence in &settings.fences {
         let entering = match sequencers {
-            [first, _, ..] if fence.kind() != "postgres" => {
+            [first, _, ..] if fence.tables().is_err() => {
                 std::slice::from_ref(fence.find_owner(sequencers).await?.unwrap_or(first))
             }
             all => all,

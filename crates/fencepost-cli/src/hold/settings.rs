@@ -57,7 +57,7 @@ pub(crate) struct LockFlags {
     #[arg(long = "for", value_name = "PURPOSE", ignore_case = true)]
     purpose: Option<Purpose>,
 
-    /// Enter this fence once the lock is held: a path, or a Postgres or gate URL; may be repeated
+    /// Enter this fence once the lock is held: a path, or the URL of a database, object or gate; may be repeated
     #[arg(long, value_name = "TARGET")]
     fence: Vec<OsString>,
 

@@ -33,6 +33,7 @@ mod sqlite;
 mod stopping;
 mod stores;
 mod support;
+mod tables_and_objects;
 mod terminal;
 mod verbose;
 mod waiting;

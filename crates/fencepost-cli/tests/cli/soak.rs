@@ -37,7 +37,7 @@ fn soak_until(scratch: &Scratch, flags: &str, counts: &[&str], code: i32) -> Str
 }
 
 #[track_caller]
-fn passes(scratch: &Scratch, flags: &str, more_faults: &[&str]) {
+pub(crate) fn passes(scratch: &Scratch, flags: &str, more_faults: &[&str]) {
     let counts = [&FAULTS[..], more_faults, &["stale writes refused"]].concat();
     let told = soak_until(scratch, flags, &counts, 0);
     assert!(told.contains("The fence held"), "{told}");
@@ -50,7 +50,7 @@ fn passes(scratch: &Scratch, flags: &str, more_faults: &[&str]) {
 }
 
 #[track_caller]
-fn loses_writes(scratch: &Scratch, flags: &str, cause: &str) {
+pub(crate) fn loses_writes(scratch: &Scratch, flags: &str, cause: &str) {
     let counts = [
         "pauses",
         "overlapping holders",

@@ -1,6 +1,8 @@
-//! The scratch storage that a drill's holders write to: a folder, a table or a gate's memory.
+//! The scratch storage that a drill's holders write to: a folder, a table, an object or a gate's memory.
 
 mod gate;
+mod object;
+mod postgres;
 mod table;
 
 use std::ffi::{OsStr, OsString};
@@ -13,6 +15,7 @@ use fencepost::fence::{self, Fence, FileFence};
 use serde::{Deserialize, Serialize};
 
 use self::gate::Resource;
+use self::object::Object;
 use self::table::Table;
 use crate::error::{Error, Result};
 
@@ -22,16 +25,23 @@ pub struct Target(Kind);
 enum Kind {
     File(PathBuf),
     Postgres(String),
+    Table(String),
+    Object(String),
     Gate(String),
 }
 
 impl Target {
-    /// Takes a path, a Postgres URL or a gate's URL, as [`fencepost::fence::open`] does.
+    /// Takes what [`fencepost::fence::open`] does, and also a bucket or a folder in one.
     pub fn parse(given: &OsStr) -> Result<Self> {
         let url = given.to_string_lossy().trim().to_owned();
+        if url.to_ascii_lowercase().starts_with("s3://") {
+            fence::open(Object::beside(&url, "drill").url)?;
+            return Ok(Self(Kind::Object(url)));
+        }
         Ok(Self(match fence::open(given)?.kind() {
             "file" => Kind::File(given.into()),
             "postgres" => Kind::Postgres(url),
+            "mysql" | "sqlite" => Kind::Table(url),
             "http" => Kind::Gate(url),
             other => {
                 let cause = format!("there is no drill for a {other} fence");
@@ -66,7 +76,9 @@ pub(crate) struct Storage {
 enum Location {
     /// serde refuses a `PathBuf` that is not UTF-8.
     Folder(OsString),
+    Postgres(postgres::Table),
     Table(Table),
+    Object(Object),
     Gate(Resource),
 }
 
@@ -75,7 +87,12 @@ impl Storage {
     pub(crate) fn new(target: &Target, name: &str, fenced: bool) -> Self {
         let location = match &target.0 {
             Kind::File(path) => Location::Folder(scratch_parent(path).join(name).into()),
-            Kind::Postgres(url) => Location::Table(Table::new(url, name)),
+            Kind::Postgres(url) => Location::Postgres(postgres::Table::new(url, name)),
+            Kind::Table(url) => Location::Table(Table {
+                url: url.clone(),
+                name: name.to_owned(),
+            }),
+            Kind::Object(url) => Location::Object(Object::beside(url, name)),
             Kind::Gate(gate) => Location::Gate(Resource::new(gate, name)),
         };
         Self { location, fenced }
@@ -89,7 +106,9 @@ impl Storage {
     pub(crate) async fn reach(&self) -> Result<()> {
         match &self.location {
             Location::Folder(_) => Ok(()),
+            Location::Postgres(table) => table.reach().await,
             Location::Table(table) => table.reach().await,
+            Location::Object(object) => object.read().await.map(drop),
             Location::Gate(resource) => resource.reach().await,
         }
     }
@@ -108,7 +127,9 @@ impl Storage {
                 let created = fs::DirBuilder::new().mode(0o700).create(folder);
                 created.map_err(|error| self.cannot("create", error))
             }
+            Location::Postgres(table) => table.create(self.fenced).await,
             Location::Table(table) => table.create(self.fenced).await,
+            Location::Object(_) => Ok(()),
             Location::Gate(resource) => resource.create().await,
         }
     }
@@ -117,7 +138,10 @@ impl Storage {
         let fence: Box<dyn Fence> = match &self.location {
             _ if !self.fenced => return Ok(()),
             Location::Folder(folder) => Box::new(FileFence::new(file_in(folder))),
-            Location::Table(table) => fence::open(table.url())?,
+            Location::Postgres(table) => fence::open(table.url())?,
+            Location::Table(Table { url, .. }) | Location::Object(Object { url, .. }) => {
+                fence::open(url)?
+            }
             Location::Gate(resource) => return resource.enter(sequencer).await,
         };
         fence.enter(sequencer).await?;
@@ -134,7 +158,9 @@ impl Storage {
             (Location::Folder(folder), None) => {
                 replace(folder, text).map_err(|error| self.cannot("write to", error))
             }
+            (Location::Postgres(table), sequencer) => table.write(sequencer, text).await,
             (Location::Table(table), sequencer) => table.write(sequencer, text).await,
+            (Location::Object(object), sequencer) => object.write(sequencer, text).await,
             (Location::Gate(resource), sequencer) => resource.write(sequencer, text).await,
         }
     }
@@ -144,7 +170,9 @@ impl Storage {
             Location::Folder(folder) => {
                 fs::read_to_string(file_in(folder)).map_err(|error| self.cannot("read from", error))
             }
+            Location::Postgres(table) => table.read().await,
             Location::Table(table) => table.read().await,
+            Location::Object(object) => object.read().await,
             Location::Gate(resource) => resource.read().await,
         }
     }
@@ -155,7 +183,9 @@ impl Storage {
             Location::Folder(folder) => {
                 fs::remove_dir_all(folder).map_err(|error| self.cannot("remove", error))
             }
+            Location::Postgres(table) => table.remove(self.fenced).await,
             Location::Table(table) => table.remove(self.fenced).await,
+            Location::Object(object) => object.remove().await,
             Location::Gate(resource) => resource.remove().await,
         }
     }
@@ -200,7 +230,9 @@ impl fmt::Display for Storage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.location {
             Location::Folder(folder) => write!(f, "folder {}", folder.display()),
-            Location::Table(table) => write!(f, "table {}", table.name()),
+            Location::Postgres(table) => write!(f, "table {}", table.name()),
+            Location::Table(table) => write!(f, "table {}", table.name),
+            Location::Object(object) => write!(f, "object {}", object.name),
             Location::Gate(resource) => resource.fmt(f),
         }
     }

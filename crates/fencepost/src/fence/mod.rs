@@ -18,12 +18,29 @@ pub mod gate;
 #[cfg(feature = "http-fence")]
 mod http;
 mod inherited;
+#[cfg(feature = "mysql-fence")]
+mod mysql;
 mod open;
+#[cfg(all(
+    feature = "mysql-fence",
+    feature = "s3-fence",
+    feature = "sqlite-fence"
+))]
+#[doc(hidden)]
+#[allow(missing_docs)]
+pub mod plain;
 #[cfg(feature = "postgres-fence")]
 mod postgres;
+#[cfg(feature = "s3-fence")]
+mod s3;
+#[cfg(feature = "sqlite-fence")]
+mod sqlite;
+mod tables;
 mod traits;
 
 use fencepost_core::fence as rule;
+
+use crate::{Error, ErrorKind, Sequencer};
 
 #[cfg(feature = "http-fence")]
 pub use self::http::{FencedBody, FencedService, HttpFence};
@@ -35,4 +52,24 @@ pub use open::open;
 pub use postgres::{FencedPostgres, PostgresFence};
 #[doc(inline)]
 pub use rule::Mark;
+pub use tables::{Statements, TableGuard, Tables, install_sql};
 pub use traits::{Entered, Fence};
+
+fn is_refusal(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Stale | ErrorKind::Refused)
+}
+
+/// [`Fence::find_owner`], for a fence with one mark.
+fn owner_among<'a>(mark: Option<&Mark>, sequencers: &'a [Sequencer]) -> Option<&'a Sequencer> {
+    let owner = mark.map(|mark| (mark.lock(), mark.issuer()));
+    sequencers
+        .iter()
+        .rfind(|held| Some((held.lock(), held.issuer())) == owner)
+}
+
+fn cannot_copy(error: std::io::Error) -> Error {
+    Error::new(
+        ErrorKind::Io,
+        format_args!("cannot copy the content: {error}"),
+    )
+}

@@ -22,6 +22,24 @@ const URL_KINDS: &[UrlKind] = &[
         matches: crate::libpq::is_url,
         open: super::postgres::open,
     },
+    #[cfg(feature = "mysql-fence")]
+    UrlKind {
+        form: "a mysql:// URL",
+        matches: super::mysql::is_url,
+        open: super::mysql::open,
+    },
+    #[cfg(feature = "sqlite-fence")]
+    UrlKind {
+        form: "sqlite:PATH",
+        matches: super::sqlite::is_url,
+        open: super::sqlite::open,
+    },
+    #[cfg(feature = "s3-fence")]
+    UrlKind {
+        form: "s3://BUCKET/KEY",
+        matches: super::s3::is_url,
+        open: super::s3::open,
+    },
     #[cfg(feature = "gate")]
     UrlKind {
         form: "a gate's http(s):// URL",
@@ -68,6 +86,9 @@ const CONNECTION_KEYS: [&str; 14] = [
 /// |---|---|---|
 /// | A path | That file or directory | `file-fence` |
 /// | `postgres://…`, also as frameworks spell it | That database's guarded tables | `postgres-fence` |
+/// | `mysql://…`, `mariadb://…` | The same | `mysql-fence` |
+/// | `sqlite:PATH` | The same | `sqlite-fence` |
+/// | `s3://BUCKET/KEY` | That object | `s3-fence` |
 /// | `http://…`, `https://…` | The service behind that gate or `HttpFence` | `gate` |
 ///
 /// Anything that looks like a mistyped URL is [`InvalidInput`](crate::ErrorKind::InvalidInput),

@@ -5,9 +5,9 @@ use std::fmt::Debug;
 use std::path::Path;
 
 use async_trait::async_trait;
-use tokio::io::AsyncRead;
+use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::Mark;
+use super::{Mark, Tables};
 use crate::{Error, Issuer, Result, Sequencer};
 
 /// Keeps the traits from being implemented elsewhere, so that they can gain methods.
@@ -31,7 +31,7 @@ pub trait Sealed {}
 /// entering again is harmless. The other methods leave the mark as it is.
 #[async_trait]
 pub trait Fence: Sealed + Debug + Send + Sync {
-    /// `"file"`, `"postgres"` or `"http"`, as in the fences' events and metrics.
+    /// `"file"`, `"s3"`, `"postgres"`, `"mysql"`, `"sqlite"` or `"http"`, as in the fences' events and metrics.
     fn kind(&self) -> &'static str;
 
     /// Whether only this host can reach it, so that a store on this host is enough.
@@ -78,6 +78,13 @@ pub trait Fence: Sealed + Debug + Send + Sync {
     fn variables(&self, _sequencers: &[Sequencer]) -> Vec<(&'static str, OsString)> {
         Vec::new()
     }
+
+    /// The guards of a database. Other fences fail with
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput).
+    fn tables(&self) -> Result<&dyn Tables> {
+        Err(Error::invalid("this needs a Postgres, MySQL or SQLite URL")
+            .hint("other fences need no setting up"))
+    }
 }
 
 /// A grant that has entered a [`Fence`].
@@ -98,6 +105,27 @@ pub trait Entered: Sealed + Debug + Send + Sync {
     /// Sets the permissions, at most `0o777`, of the files that are written from now on.
     fn set_mode(&mut self, _mode: u32) -> Result<()> {
         Err(Error::invalid("only a file has a mode"))
+    }
+
+    /// Sets the media type of the objects that are written from now on. Without it, an object keeps
+    /// the type of the one that it replaces, or gets the usual one for its name.
+    fn set_content_type(&mut self, _content_type: &str) -> Result<()> {
+        Err(Error::invalid(
+            "only an object in a bucket has a content type",
+        ))
+    }
+
+    /// The target's content, or `None` if there is none yet. See [`read_into`](Self::read_into).
+    async fn read(&self) -> Result<Option<Vec<u8>>> {
+        let mut content = Vec::new();
+        Ok(self.read_into(&mut content).await?.then_some(content))
+    }
+
+    /// Copies the target's content, in constant memory, and says whether there is any. It has every
+    /// write that was acknowledged before. It fails with [`Stale`](crate::ErrorKind::Stale) if a
+    /// newer grant has entered.
+    async fn read_into(&self, _output: &mut (dyn AsyncWrite + Send + Unpin)) -> Result<bool> {
+        Err(not_writable())
     }
 
     /// Replaces the target with `content`.
@@ -130,6 +158,8 @@ impl Entered for SequencerOnly {
 }
 
 fn not_writable() -> Error {
-    Error::invalid("`write` replaces a file or directory, and this fence is a database or service")
-        .hint("write to it with its own client, which presents the sequencer")
+    Error::invalid(
+        "`read` and `write` are for files and objects, and this fence is a database or service",
+    )
+    .hint("use it with its own client, which presents the sequencer")
 }

@@ -7,4 +7,6 @@ mod file;
 mod grants;
 mod http;
 mod postgres;
+mod s3;
 mod suite;
+mod tables;

@@ -1,11 +1,12 @@
 //! `fencepost write`
 
 mod command;
+mod progress;
 mod stream;
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{IsTerminal, stdin};
+use std::io::{IsTerminal, stderr, stdin};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
@@ -24,7 +25,7 @@ use crate::signals::Signals;
                             fencepost write [OPTIONS] TARGET < FILE"
 )]
 pub(crate) struct Args {
-    /// What to replace. `run --fence TARGET` or `fence enter TARGET` must have entered its fence
+    /// A path or s3://BUCKET/KEY. `run --fence TARGET` or `fence enter TARGET` must have entered its fence
     target: OsString,
     /// A file or directory to copy, or - for stdin [default: stdin]
     #[arg(long, value_name = "SOURCE", conflicts_with = "command")]
@@ -36,6 +37,9 @@ pub(crate) struct Args {
     /// [default: those of the file replaced, else those of SOURCE, else 600]
     #[arg(long, value_parser = parse_mode)]
     mode: Option<u32>,
+    /// The media type of an object [default: that of the object replaced, else by its name]
+    #[arg(long, value_name = "TYPE")]
+    content_type: Option<String>,
     /// The program whose stdout is written, only if it exits 0
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -63,15 +67,21 @@ pub(super) async fn execute(args: Args) -> Result<()> {
     if let Some(mode) = args.mode {
         entered.set_mode(mode)?;
     }
+    if let Some(content_type) = &args.content_type {
+        entered.set_content_type(content_type)?;
+    }
 
     let mut destination = Destination {
         entered: &*entered,
         allows_empty: args.allow_empty,
+        shows_progress: !fence.is_local() && stderr().is_terminal(),
+        size: None,
     };
     if let Some((program, arguments)) = args.command.split_first() {
         return command::write_output(&destination, program, arguments).await;
     }
     let input = match args.from.filter(|source| source != Path::new("-")) {
+        Some(file) if destination.shows_progress && file.is_file() => File::open(file),
         Some(source) if !is_pipe(&source) => return Ok(entered.copy_from(&source).await?),
         Some(pipe) => File::open(pipe),
         None => stdin().as_fd().try_clone_to_owned().map(File::from),
@@ -79,7 +89,9 @@ pub(super) async fn execute(args: Args) -> Result<()> {
     let input = input.map_err(stream::unreadable)?;
     // Only a regular file is known to be empty on purpose. Under cron or systemd, a command that
     // was given no input reads /dev/null.
-    destination.allows_empty |= input.metadata().is_ok_and(|found| found.is_file());
+    let file = input.metadata().ok().filter(|found| found.is_file());
+    destination.size = file.map(|found| found.len());
+    destination.allows_empty |= destination.size.is_some();
     let mut signals = Signals::catch()?;
     let interrupted = async { Failure::interrupted(signals.next().await.signal) };
     let input = tokio::fs::File::from_std(input);

@@ -9,6 +9,7 @@ use fencepost::fence::Entered;
 use tokio::io::{AsyncRead, AsyncReadExt, BufReader, ReadBuf, copy_buf, duplex};
 use tokio::sync::oneshot;
 
+use super::progress::Progress;
 use crate::failure::{BAD_INPUT, Failure, Result};
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -16,6 +17,9 @@ const BUFFER_BYTES: usize = 256 << 10;
 pub(super) struct Destination<'a> {
     pub(super) entered: &'a dyn Entered,
     pub(super) allows_empty: bool,
+    pub(super) shows_progress: bool,
+    /// Of the input, if that is known.
+    pub(super) size: Option<u64>,
 }
 
 impl Destination<'_> {
@@ -33,6 +37,10 @@ impl Destination<'_> {
         let mut write = pin!(self.entered.write_from(&mut content));
 
         let copy = async move {
+            let input: Box<dyn AsyncRead + Unpin> = match self.shows_progress {
+                true => Box::new(Progress::new(input, self.size)),
+                false => Box::new(input),
+            };
             let mut input = BufReader::with_capacity(BUFFER_BYTES, input);
             copy_buf(&mut input, &mut sender).await.map_err(unreadable)
         };

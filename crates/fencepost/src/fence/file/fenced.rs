@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, copy_buf};
 
 use super::access;
 use super::epoch::Epoch;
@@ -65,6 +65,45 @@ impl FencedFile {
         }
         self.mode = Some(mode);
         Ok(())
+    }
+
+    /// Copies the file's content, and says whether there is a file. It fails with
+    /// [`Stale`](ErrorKind::Stale) if a newer grant has entered.
+    ///
+    /// # Cancel safety
+    ///
+    /// It only reads.
+    pub async fn read_into(&self, mut output: impl AsyncWrite + Unpin) -> Result<bool> {
+        let Self {
+            epoch, sequencer, ..
+        } = self.clone();
+        let open = move || {
+            epoch.check(&sequencer)?;
+            match File::open(&epoch.paths.target) {
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+                Ok(file) if file.metadata().is_ok_and(|found| found.is_dir()) => {
+                    Err(Error::invalid("it is a directory").hint("read the files in it directly"))
+                }
+                opened => opened.or_cannot("read", &epoch.paths.target).map(Some),
+            }
+        };
+        let opened = blocking(open)
+            .await
+            .map_err(|cause| failure("read of", &self.epoch.paths.target, cause));
+        let Some(file) =
+            opened.inspect_err(|error| telemetry::fence_failed("file", &self.sequencer, error))?
+        else {
+            return Ok(false);
+        };
+        let mut file = BufReader::with_capacity(CHUNK_BYTES, tokio::fs::File::from_std(file));
+        copy_buf(&mut file, &mut output)
+            .await
+            .map_err(crate::fence::cannot_copy)?;
+        output
+            .flush()
+            .await
+            .map(|()| true)
+            .map_err(crate::fence::cannot_copy)
     }
 
     /// Replaces the file with `content`.

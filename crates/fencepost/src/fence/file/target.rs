@@ -4,12 +4,12 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use rustix::fs::{Access, access};
-use tokio::io::AsyncRead;
+use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::error::OrCannot;
 use super::{FencedFile, FileFence, state};
 use crate::fence::traits::Sealed;
-use crate::fence::{Entered, Fence, Mark};
+use crate::fence::{Entered, Fence, Mark, owner_among};
 use crate::{Issuer, Result, Sequencer};
 
 impl Sealed for FileFence {}
@@ -63,11 +63,7 @@ impl Fence for FileFence {
     }
 
     async fn find_owner<'a>(&self, sequencers: &'a [Sequencer]) -> Result<Option<&'a Sequencer>> {
-        let mark = self.mark().await?;
-        let owner = mark.as_ref().map(|mark| (mark.lock(), mark.issuer()));
-        Ok(sequencers
-            .iter()
-            .rfind(|held| Some((held.lock(), held.issuer())) == owner))
+        Ok(owner_among(self.mark().await?.as_ref(), sequencers))
     }
 }
 
@@ -81,6 +77,10 @@ impl Entered for FencedFile {
 
     fn set_mode(&mut self, mode: u32) -> Result<()> {
         Self::set_mode(self, mode)
+    }
+
+    async fn read_into(&self, output: &mut (dyn AsyncWrite + Send + Unpin)) -> Result<bool> {
+        Self::read_into(self, output).await
     }
 
     async fn write_from(&self, content: &mut (dyn AsyncRead + Send + Unpin)) -> Result<()> {

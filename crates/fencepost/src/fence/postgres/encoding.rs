@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use tokio_postgres::SimpleQueryRow;
 
-use crate::fence::Mark;
+use crate::fence::{Mark, TableGuard};
 use crate::id::Id;
 use crate::name::Name;
 use crate::{Error, ErrorKind, Issuer, Result};
@@ -56,6 +56,18 @@ fn damaged(row: &SimpleQueryRow) -> Error {
     let cause = format!("the mark of lock {lock:?} is damaged");
     Error::new(ErrorKind::Unfit, cause)
         .hint("stop the holders of this lock, then replace the mark with `fencepost fence reset`")
+}
+
+/// Selects the rows that [`read_guard`] reads. A fence of format 1 lacks the last two columns.
+pub(super) const SELECT_GUARDS: &str = "SELECT guarded::text, template, \
+    pg_catalog.to_json(guards) ->> 'statements', pg_catalog.to_json(guards) ->> 'audit' \
+    FROM fencepost.guards ORDER BY 1";
+
+pub(super) fn read_guard(row: &SimpleQueryRow) -> Result<TableGuard> {
+    let field = |index: usize| row.try_get(index).ok().flatten();
+    let guard = TableGuard::new(field(0).unwrap_or_default(), field(1).unwrap_or_default());
+    let statements = field(2).map_or(Ok(guard.statements), str::parse)?;
+    Ok(guard.on(statements).audit(field(3) == Some("true")))
 }
 
 /// A statement that tells the fence which store `issuer` is, if this process knows.

@@ -65,7 +65,3 @@ pub(super) fn is_disconnect(error: &tokio_postgres::Error) -> bool {
             .any(|class| report.code().code().starts_with(class))
     })
 }
-
-pub(super) fn is_refusal(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::Stale | ErrorKind::Refused)
-}

@@ -13,9 +13,8 @@ use tokio_postgres::{Client, SimpleQueryRow, Transaction};
 
 use self::connection::{CALL_LIMIT, Database, Effect};
 use self::encoding::{SELECT_MARKS, read_mark, send_store_name, sql_name, sql_text};
-use self::error::is_refusal;
 pub(super) use self::target::open;
-use super::Mark;
+use super::{Mark, Statements, TableGuard, is_refusal};
 use crate::{Error, Issuer, Result, Sequencer, telemetry};
 
 /// Goes before each call, so that a fence of a newer format is refused.
@@ -124,9 +123,19 @@ impl PostgresFence {
     ///
     /// The table is guarded whole or not at all.
     pub async fn guard(&self, table: &str, lock_template: &str) -> Result<()> {
-        let (table, template) = (sql_text(table)?, sql_text(lock_template)?);
+        self.guard_as(&TableGuard::new(table, lock_template)).await
+    }
+
+    async fn guard_as(&self, guard: &TableGuard) -> Result<()> {
+        let (table, template) = (sql_text(&guard.table)?, sql_text(&guard.template)?);
         let (install, schema) = (Self::SQL, self.use_schema_of_url()?);
-        let guard = format!("SELECT fencepost.guard(fencepost._table({table}), {template})");
+        // A fence of format 1, which this role may not upgrade, takes no options.
+        let options = match (guard.statements, guard.audit) {
+            (Statements::ALL, false) => String::new(),
+            (statements, audit) => format!(", '{statements}', {audit}"),
+        };
+        let guard =
+            format!("SELECT fencepost.guard(fencepost._table({table}), {template}{options})");
         let sql = format!("{install} {schema} {guard}");
         self.database.run(&sql, Effect::Repeatable).await.map(drop)
     }

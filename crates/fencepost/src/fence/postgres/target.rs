@@ -5,9 +5,10 @@ use std::{env, fmt};
 
 use async_trait::async_trait;
 
+use super::encoding::{SELECT_GUARDS, read_guard};
 use super::{Effect, PostgresFence};
 use crate::fence::traits::{Sealed, SequencerOnly};
-use crate::fence::{Entered, Fence, Mark, inherited};
+use crate::fence::{Entered, Fence, Mark, TableGuard, Tables, inherited};
 use crate::{Issuer, Result, Sequencer};
 
 const PGOPTIONS: &str = "PGOPTIONS";
@@ -66,6 +67,35 @@ impl Fence for PostgresTarget {
         options.push("-c fencepost.sequencer=");
         options.push(inherited::join(sequencers));
         vec![(PGOPTIONS, options)]
+    }
+
+    fn tables(&self) -> Result<&dyn Tables> {
+        Ok(self)
+    }
+}
+
+#[async_trait]
+impl Tables for PostgresTarget {
+    async fn install(&self) -> Result<()> {
+        self.connect().await?.install().await
+    }
+
+    async fn guard(&self, guard: &TableGuard) -> Result<()> {
+        self.connect().await?.guard_as(guard).await
+    }
+
+    async fn unguard(&self, table: &str) -> Result<()> {
+        self.connect().await?.unguard(table).await
+    }
+
+    async fn guards(&self) -> Result<Vec<TableGuard>> {
+        let fence = self.connect().await?;
+        let rows = fence.call(SELECT_GUARDS, Effect::Reads).await?;
+        rows.iter().map(read_guard).collect()
+    }
+
+    async fn forget(&self, lock: &str) -> Result<()> {
+        self.connect().await?.forget(lock).await
     }
 }
 

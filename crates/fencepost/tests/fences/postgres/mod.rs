@@ -8,6 +8,7 @@ mod install;
 mod isolation;
 mod issuers;
 mod marks;
+mod options;
 mod parsing;
 mod postgres_18;
 mod rights;

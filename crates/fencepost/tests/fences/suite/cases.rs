@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use fencepost::ErrorKind::{Refused, Stale, Unfit};
+use fencepost::ErrorKind::{Refused, Stale, Unfit, Unreachable};
 use fencepost::Sequencer;
 use futures_util::future::join_all;
 
@@ -239,15 +239,28 @@ pub(crate) async fn a_damaged_mark_is_an_error_never_zero(resource: &impl Resour
     enter_and_write(resource, &grant(35), 3).await;
 }
 
-pub(crate) async fn a_holder_paused_in_mid_write_does_not_block_its_successor(
-    resource: &impl Resource,
+pub(crate) async fn a_holder_paused_in_mid_write_does_not_block_its_successor<R: Resource>(
+    resource: &R,
 ) {
     let (old, new) = (grant(33), grant(34));
     enter_and_write(resource, &old, 1).await;
     let paused = resource.start_write(&old, 2).await;
 
     let entered = tokio::time::timeout(Duration::from_secs(90), resource.enter(&new)).await;
-    entered.expect("entering hangs").unwrap();
+    let entered = entered.expect("entering hangs");
+    if !R::ENDS_PAUSED_WRITES {
+        fails(
+            entered,
+            Unreachable,
+            &format!("of process {}", std::process::id()),
+        );
+        assert!(
+            paused.await,
+            "the mark has not moved, so the write is not stale"
+        );
+        return enter_and_write(resource, &new, 3).await;
+    }
+    entered.unwrap();
     assert_eq!(resource.read().await, Some(1));
     resource.write(&new, 3).await.unwrap();
 

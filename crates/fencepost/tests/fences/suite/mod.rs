@@ -14,6 +14,9 @@ trait Resource {
     /// Whether a write with a newer grant enters, as it does over HTTP.
     const WRITES_ENTER: bool = false;
 
+    /// Whether an entry can end a write that is under way. In SQLite it can only name its process.
+    const ENDS_PAUSED_WRITES: bool = true;
+
     /// With no mark and no number.
     async fn create() -> Self;
 
@@ -85,4 +88,6 @@ macro_rules! suite {
 mod cases;
 mod files;
 mod http;
+mod objects;
 mod postgres;
+mod tables;

@@ -35,13 +35,15 @@ BEGIN
     FOR original IN
       SELECT head, level, callee, tgargs, tgqual IS NOT NULL AS is_conditional
       FROM pg_trigger parents JOIN (VALUES
-        ('fencepost_row', 'AFTER INSERT OR UPDATE OR DELETE', 'ROW', 'fencepost._after_row'),
-        ('fencepost_statement', 'BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE', 'STATEMENT',
-          'fencepost._before_statement')) known(name, events, level, callee)
-        ON tgname = name AND tgfoid = to_regproc(callee), concat(name, ' ', events) head
+        ('fencepost_row', ' AFTER ', 'ROW', 'fencepost._after_row'),
+        ('fencepost_statement', ' BEFORE ', 'STATEMENT', 'fencepost._before_statement')) known(name, timing, level, callee)
+        ON tgname = name AND tgfoid = to_regproc(callee),
+        concat(name, timing, concat_ws(' OR ', CASE WHEN tgtype & 4 > 0 THEN 'INSERT' END,
+          CASE WHEN tgtype & 16 > 0 THEN 'UPDATE' END, CASE WHEN tgtype & 8 > 0 THEN 'DELETE' END,
+          CASE WHEN tgtype & 32 > 0 THEN 'TRUNCATE' END)) head
       WHERE tgrelid = edge.parent
         AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = edge.child AND tgname = parents.tgname
-          AND (tgargs = parents.tgargs OR NOT edge.relispartition))
+          AND ((tgargs, tgtype) = (parents.tgargs, parents.tgtype) OR NOT edge.relispartition))
       ORDER BY head
     LOOP
       rest := original.tgargs;

@@ -7,7 +7,8 @@ IF installed = 0 THEN
     TO PUBLIC;
 END IF;
 GRANT EXECUTE ON FUNCTION fencepost._require_grant, fencepost._require_primary, fencepost._require_issuer,
-  fencepost._refuse_stale, fencepost._sent_store, fencepost._describe_issuer TO PUBLIC;
+  fencepost._refuse_stale, fencepost._sent_store, fencepost._describe_issuer,
+  fencepost.guard(regclass, text, text, boolean) TO PUBLIC;
 GRANT SELECT ON fencepost._issuers TO PUBLIC;
 
 IF pg_catalog.current_setting('role') <> original_role THEN

@@ -19,7 +19,12 @@ CREATE OR REPLACE VIEW fencepost._guards AS
 
 CREATE OR REPLACE VIEW fencepost.guards AS
   SELECT guarded, template,
-    (SELECT issuer FROM fencepost._pins WHERE guard = id ORDER BY place LIMIT 1) AS issuer
+    (SELECT issuer FROM fencepost._pins WHERE guard = id ORDER BY place LIMIT 1) AS issuer,
+    (SELECT concat_ws(',', CASE WHEN tgtype & 4 > 0 THEN 'insert' END, CASE WHEN tgtype & 16 > 0 THEN 'update' END,
+        CASE WHEN tgtype & 8 > 0 THEN 'delete' END)
+      FROM pg_catalog.pg_trigger WHERE tgrelid = guarded
+        AND tgfoid IN ('fencepost._before_statement'::regproc, 'fencepost._after_row'::regproc) LIMIT 1) AS statements,
+    starts_with(id, 'audit') AS audit
   FROM fencepost._guards;
 
 -- Only a superuser can hook DROP TABLE, so guard, unguard, reset and forget delete the pins
@@ -67,19 +72,30 @@ EXCEPTION WHEN lock_not_available THEN
     SELECT pid FROM fencepost._locks WHERE relation IN (SELECT fencepost._family(root))));
 END $$;
 
-CREATE OR REPLACE FUNCTION fencepost.guard(relation regclass, template text) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '3s' AS $$
+CREATE OR REPLACE FUNCTION fencepost.guard(relation regclass, template text, statements text, audit boolean DEFAULT false)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '3s' AS $$
 DECLARE
+  listed text[] := ARRAY(SELECT DISTINCT word FROM regexp_split_to_table(upper(statements COLLATE "C"), '[, ]+') word WHERE word <> '');
+  events text := array_to_string(listed, ' OR ');
   guard_id text;
   compiled text[];
   arguments text;
   condition text;
   member regclass;
 BEGIN
+  IF events = '' OR NOT listed <@ '{INSERT,UPDATE,DELETE}' THEN
+    RAISE 'cannot guard the statements %', to_json(statements) USING ERRCODE = 'ZF003',
+      HINT = 'give some of insert, update and delete, with commas';
+  END IF;
   PERFORM fencepost._take_table(relation, 'SHARE ROW EXCLUSIVE');
+  IF 'UPDATE' = ANY (listed) AND 'DELETE' <> ALL (listed) AND (SELECT relkind = 'p' FROM pg_class WHERE oid = relation) THEN
+    RAISE 'an UPDATE that moves a row to another partition of % is a DELETE to triggers', relation
+      USING ERRCODE = 'ZF003', HINT = 'guard update and delete together';
+  END IF;
   -- Guarding again keeps the id, and with it the pinned issuer.
   SELECT id INTO guard_id FROM fencepost._guards WHERE guarded = relation;
-  guard_id := coalesce(guard_id, replace(gen_random_uuid()::text, '-', ''));
+  guard_id := concat(CASE WHEN audit THEN 'audit' END,
+    right(coalesce(guard_id, replace(gen_random_uuid()::text, '-', '')), 32));
   compiled := guard_id || fencepost._compile(relation, template);
   SELECT string_agg(quote_literal(argument), ', ') INTO arguments FROM unnest(compiled) argument;
   -- With one lock for the table, the statement trigger's check covers every row, so the row trigger
@@ -91,14 +107,22 @@ BEGIN
   -- Cancels an "all" entry that this transaction made under the old template.
   PERFORM fencepost._note('guarded', '');
   FOR member IN SELECT fencepost._family(relation) LOOP
-    EXECUTE format('CREATE OR REPLACE TRIGGER fencepost_statement BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE'
-      ' ON %s EXECUTE FUNCTION fencepost._before_statement(%s)', member, arguments);
+    EXECUTE format('CREATE OR REPLACE TRIGGER fencepost_statement BEFORE %s'
+      ' ON %s EXECUTE FUNCTION fencepost._before_statement(%s)',
+      replace(events, 'DELETE', 'DELETE OR TRUNCATE'), member, arguments);
     -- Postgres copies a row trigger to each partition, now and later.
     CONTINUE WHEN member <> relation AND (SELECT relispartition FROM pg_class WHERE oid = member);
-    EXECUTE format('CREATE OR REPLACE TRIGGER fencepost_row AFTER INSERT OR UPDATE OR DELETE'
-      ' ON %s FOR EACH ROW %s EXECUTE FUNCTION fencepost._after_row(%s)', member, condition, arguments);
+    EXECUTE format('CREATE OR REPLACE TRIGGER fencepost_row AFTER %s'
+      ' ON %s FOR EACH ROW %s EXECUTE FUNCTION fencepost._after_row(%s)', events, member, condition, arguments);
   END LOOP;
   PERFORM fencepost._sweep_pins();
+END $$;
+
+CREATE OR REPLACE FUNCTION fencepost.guard(relation regclass, template text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  unused text := fencepost.guard(relation, template, 'insert,update,delete');
+BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION fencepost.unguard(relation regclass) RETURNS void

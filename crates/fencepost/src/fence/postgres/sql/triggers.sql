@@ -3,6 +3,7 @@
 -- new partitions, dumps and drops:
 --   0 the guard's id   1 the template   2 a LIKE pattern for its locks
 --   3 a format() string for a row's lock   4... the key columns
+-- The id of a guard that only logs starts with "audit".
 
 CREATE OR REPLACE FUNCTION fencepost._like(literal text) RETURNS text
 LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -75,6 +76,32 @@ BEGIN
   END IF;
 END $$;
 
+-- One warning for each transaction is enough, so the rest of this one is not checked.
+CREATE OR REPLACE FUNCTION fencepost._log_refusal(guard_id text, operation text, refusal text) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  RAISE WARNING 'fencepost audit: this % by % would fail: %', operation, session_user, refusal;
+  RETURN fencepost._note('bypass' || guard_id, 'on');
+END $$;
+
+CREATE OR REPLACE FUNCTION fencepost._check_statement(written regclass, operation text, arguments text[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  unused text;
+BEGIN
+  IF EXISTS (SELECT FROM pg_class WHERE oid = written AND relkind = 'r' AND relhassubclass) THEN
+    unused := fencepost._require_guarded_children(written, arguments[1]);
+  END IF;
+  IF operation <> 'TRUNCATE' THEN
+    unused := fencepost._hold_for_connection(convert_to(arguments[2], 'UTF8'), written);
+  ELSIF cardinality(arguments) = 4 THEN
+    unused := fencepost._require_lock(format(arguments[3]), written, arguments[0]);
+  ELSE
+    unused := fencepost._refuse('ZF002', written, 'TRUNCATE cannot check a lock for each row',
+      'use DELETE; a migration may call fencepost.bypass(table) in its transaction');
+  END IF;
+END $$;
+
 -- Row triggers fire only when a statement ends. Holding the marks from its start lets enter
 -- find a writer that is paused half-way, and keeps a stale one from locking any row.
 CREATE OR REPLACE FUNCTION fencepost._before_statement() RETURNS trigger
@@ -106,22 +133,21 @@ BEGIN
   IF fencepost._recall('bypass' || TG_ARGV[0]) <> '' THEN
     RETURN NULL;
   END IF;
-  IF EXISTS (SELECT FROM pg_class WHERE oid = TG_RELID AND relkind = 'r' AND relhassubclass) THEN
-    unused := fencepost._require_guarded_children(TG_RELID, TG_ARGV[1]);
+  IF NOT starts_with(TG_ARGV[0], 'audit') THEN
+    unused := fencepost._check_statement(TG_RELID, TG_OP, TG_ARGV);
+    RETURN NULL;
   END IF;
-  IF TG_OP <> 'TRUNCATE' THEN
-    unused := fencepost._hold_for_connection(convert_to(TG_ARGV[2], 'UTF8'), TG_RELID);
-  ELSIF TG_NARGS = 4 THEN
-    unused := fencepost._require_lock(format(TG_ARGV[3]), TG_RELID, TG_ARGV[0]);
-  ELSE
-    unused := fencepost._refuse('ZF002', TG_RELID, 'TRUNCATE cannot check a lock for each row',
-      'use DELETE; a migration may call fencepost.bypass(table) in its transaction');
-  END IF;
+  BEGIN
+    unused := fencepost._check_statement(TG_RELID, TG_OP, TG_ARGV);
+  EXCEPTION WHEN SQLSTATE 'ZF000' THEN
+    unused := fencepost._log_refusal(TG_ARGV[0], TG_OP, SQLERRM);
+  END;
   RETURN NULL;
 END $$;
 
-CREATE OR REPLACE FUNCTION fencepost._after_row() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+-- It sets no search_path, which would cost time for each row. Its only caller has.
+CREATE OR REPLACE FUNCTION fencepost._check_row(written regclass, old_row record, new_row record, arguments text[])
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   old_keys text[];
   new_keys text[];
@@ -131,25 +157,22 @@ DECLARE
   key_type regtype;
   unused text;
 BEGIN
-  IF fencepost._recall('bypass' || TG_ARGV[0]) <> '' THEN
-    RETURN NULL;
-  END IF;
-  FOR place IN 4..TG_NARGS - 1 LOOP
+  FOR place IN 4..cardinality(arguments) - 1 LOOP
     BEGIN
       -- concat, unlike a cast, cannot run a function of the table's owner with the fence's rights.
-      EXECUTE format('SELECT concat($1.%1$I), concat($2.%1$I), num_nulls($1.%1$I, $2.%1$I), pg_typeof($1.%1$I)', TG_ARGV[place])
-        INTO old_key, new_key, nulls, key_type USING coalesce(OLD, NEW), coalesce(NEW, OLD);
+      EXECUTE format('SELECT concat($1.%1$I), concat($2.%1$I), num_nulls($1.%1$I, $2.%1$I), pg_typeof($1.%1$I)', arguments[place])
+        INTO old_key, new_key, nulls, key_type USING old_row, new_row;
     EXCEPTION WHEN undefined_column THEN
       key_type := NULL;
     END;
     IF (nulls = 0 AND key_type = ANY ('{text,varchar,int4,int8,uuid}'::regtype[])) IS NOT TRUE THEN
       key_type := fencepost._key_type(key_type);
       IF key_type IS NULL THEN
-        unused := fencepost._refuse('ZF002', TG_RELID,
-          format('key column %I was renamed, dropped or given a type that cannot name a lock', TG_ARGV[place]),
+        unused := fencepost._refuse('ZF002', written,
+          format('key column %I was renamed, dropped or given a type that cannot name a lock', arguments[place]),
           'run `fencepost fence guard` again, with a template that fits the table');
       ELSIF nulls > 0 THEN
-        unused := fencepost._refuse('ZF002', TG_RELID, format('key column %I is NULL', TG_ARGV[place]),
+        unused := fencepost._refuse('ZF002', written, format('key column %I is NULL', arguments[place]),
           'such a row has no lock; a migration may call fencepost.bypass(table) in its transaction');
       ELSIF key_type = 'bpchar'::regtype THEN
         old_key := rtrim(old_key);
@@ -160,12 +183,31 @@ BEGIN
     new_keys := new_keys || new_key;
   END LOOP;
   -- The condition skips the call if this transaction has already checked this lock and issuer.
-  IF (fencepost._recall(encode(convert_to(format(TG_ARGV[3], VARIADIC old_keys), 'UTF8'), 'hex'))
-      = nullif(fencepost._recall('pin' || TG_ARGV[0]), '')) IS NOT TRUE THEN
-    unused := fencepost._require_lock(format(TG_ARGV[3], VARIADIC old_keys), TG_RELID, TG_ARGV[0]);
+  IF (fencepost._recall(encode(convert_to(format(arguments[3], VARIADIC old_keys), 'UTF8'), 'hex'))
+      = nullif(fencepost._recall('pin' || arguments[0]), '')) IS NOT TRUE THEN
+    unused := fencepost._require_lock(format(arguments[3], VARIADIC old_keys), written, arguments[0]);
   END IF;
   IF new_keys <> old_keys THEN
-    unused := fencepost._require_lock(format(TG_ARGV[3], VARIADIC new_keys), TG_RELID, TG_ARGV[0]);
+    unused := fencepost._require_lock(format(arguments[3], VARIADIC new_keys), written, arguments[0]);
   END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION fencepost._after_row() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  unused text;
+BEGIN
+  IF fencepost._recall('bypass' || TG_ARGV[0]) <> '' THEN
+    RETURN NULL;
+  END IF;
+  IF NOT starts_with(TG_ARGV[0], 'audit') THEN
+    unused := fencepost._check_row(TG_RELID, coalesce(OLD, NEW), coalesce(NEW, OLD), TG_ARGV);
+    RETURN NULL;
+  END IF;
+  BEGIN
+    unused := fencepost._check_row(TG_RELID, coalesce(OLD, NEW), coalesce(NEW, OLD), TG_ARGV);
+  EXCEPTION WHEN SQLSTATE 'ZF000' THEN
+    unused := fencepost._log_refusal(TG_ARGV[0], TG_OP, SQLERRM);
+  END;
   RETURN NULL;
 END $$;

@@ -5,6 +5,9 @@ SELECT format('the fence has format %s, which lacks some checks: run `fencepost 
     fencepost.version(), proowner::regrole)
   FROM pg_proc WHERE oid = 'fencepost.version()'::regprocedure AND fencepost.version() < 2
 UNION ALL
+SELECT format('table %s is only audited: the server''s log has a warning for each transaction that would fail', guarded)
+  FROM fencepost._guards WHERE starts_with(id, 'audit')
+UNION ALL
 SELECT format('the guard on %s does not fully cover %s: run `fencepost fence guard` again with --lock %L',
     guarded, string_agg(member::text, ', ' ORDER BY member::text), template)
   FROM fencepost._guards root, fencepost._family(guarded) member

@@ -26,12 +26,6 @@ pub(crate) async fn run(options: &Options, servers: &Servers) -> Result<Table> {
 
     let plain = async |folder: Arc<PathBuf>| replace(&folder);
     let write = async |fenced: Arc<FencedFile>| Ok(fenced.write(CONTENT).await?);
-    let enter = async |state: Arc<(Grants, FileFence)>| {
-        let (grants, fence) = &*state;
-        grants
-            .time(|grant| async move { Ok(fence.enter(&grant).await?) })
-            .await
-    };
     let cases = vec![
         Case::new(
             "write, sync, rename, sync the folder",
@@ -40,7 +34,7 @@ pub(crate) async fn run(options: &Options, servers: &Servers) -> Result<Table> {
         )
         .baseline(),
         Case::new("fenced `write`", fenced, write).compared(),
-        Case::self_timed("`enter`", (grants, fence("entered")), enter),
+        grants.entry_case("`enter`", Box::new(fence("entered"))),
     ];
     timings::run("The file fence: replacing 4 KiB", options, cases).await
 }
