@@ -27,34 +27,18 @@
 //! | Cargo feature | Gives |
 //! |---|---|
 //! | `sqlite` (default), `postgres`, `mysql`, `kubernetes`, `s3`, `etcd`, `zookeeper`, `redis` | That store; `redis` has Redlock too |
-//! | `file-fence` (default), `postgres-fence`, `http-fence` | That fence |
+//! | `file-fence` (default), `s3-fence`, `postgres-fence`, `mysql-fence`, `sqlite-fence`, `http-fence` | That fence |
 //! | `gate` | The client for `http(s)://` targets in [`fence::open`] |
 //! | `once` (default) | Jobs that run once per period |
+//! | `full` | All of the above |
 //! | `metrics` | Waits, holds, losses and refusals, through the `metrics` crate |
 //!
-//! The networked stores and `postgres-fence` turn on rustls's aws-lc-rs provider. An application
+//! The networked stores and fences turn on rustls's aws-lc-rs provider. An application
 //! that uses rustls with ring must then call `CryptoProvider::install_default` for its own TLS.
 
 #![warn(missing_docs)]
 // Stores and fences share code that no one of them uses whole. Dead code shows with all of them on.
-#![cfg_attr(
-    not(all(
-        feature = "sqlite",
-        feature = "postgres",
-        feature = "mysql",
-        feature = "kubernetes",
-        feature = "s3",
-        feature = "etcd",
-        feature = "zookeeper",
-        feature = "redis",
-        feature = "postgres-fence",
-        feature = "http-fence",
-        feature = "gate",
-        feature = "once",
-        feature = "metrics"
-    )),
-    allow(dead_code)
-)]
+#![cfg_attr(not(all(feature = "full", feature = "metrics")), allow(dead_code))]
 
 #[cfg(feature = "_tls")]
 mod address;

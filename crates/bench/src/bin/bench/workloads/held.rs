@@ -21,10 +21,8 @@ const RENEWALS: u32 = 5;
 /// How many of the locks a rival tries to take.
 const PROBES: usize = 20;
 
-/// Short, to keep the run short. Redis renews key by key, which takes too long for that.
-fn ttl(kind: Kind) -> Duration {
-    Duration::from_secs(if kind == Kind::Redis { 30 } else { 6 })
-}
+/// Short, to keep the run short.
+const TTL: Duration = Duration::from_secs(6);
 
 fn name(number: usize) -> String {
     format!("held:{number:06}")
@@ -40,6 +38,7 @@ pub(crate) struct Hoarder {
 #[derive(Serialize, Deserialize)]
 struct Outcome {
     bytes: usize,
+    refused: usize,
     lost: usize,
     releasing: Duration,
 }
@@ -54,8 +53,7 @@ impl Hoarder {
 
     async fn hoard<P: Purpose>(self, purpose: fn(Lock) -> Lock<P>) -> Result<()> {
         let store = Store::open(&self.site.url).await?;
-        let ttl = ttl(self.site.kind);
-        let lock = Arc::new(move |name: &str| purpose(store.lock(name).ttl(ttl)));
+        let lock = Arc::new(move |name: &str| purpose(store.lock(name).ttl(TTL)));
         lock("warm-up").acquire().await?.release().await?;
         let (before, start) = (resident_bytes()?, Instant::now());
         let taking = (0..TASKS).map(|first| {
@@ -63,7 +61,11 @@ impl Hoarder {
             tokio::spawn(async move {
                 let mut guards = Vec::with_capacity(self.locks.div_ceil(TASKS));
                 for number in (first..self.locks).step_by(TASKS) {
-                    guards.push(lock(&name(number)).acquire().await?);
+                    match lock(&name(number)).acquire().await {
+                        // Redis renews key by key, and refuses locks that it could not keep.
+                        Err(error) if error.to_string().contains("can barely renew") => {}
+                        acquired => guards.push(acquired?),
+                    }
                 }
                 anyhow::Ok(guards)
             })
@@ -73,6 +75,7 @@ impl Hoarder {
         child::report(start.elapsed()).await?;
 
         let (bytes, start) = (resident_bytes()?.saturating_sub(before), Instant::now());
+        let refused = self.locks - shares.iter().map(Vec::len).sum::<usize>();
         let releasing = shares.into_iter().map(|guards| {
             tokio::spawn(async move {
                 let mut lost = 0;
@@ -92,6 +95,7 @@ impl Hoarder {
         let releasing = start.elapsed();
         child::report(Outcome {
             bytes,
+            refused,
             lost,
             releasing,
         })
@@ -118,6 +122,7 @@ pub(super) async fn run(options: &Options, servers: &Servers) -> Result<Table> {
         "Release, µs each",
         "KiB each",
         "Bytes sent to renew each",
+        "Refused",
         "Lost",
     ];
     let mut table = Table::new("Many locks held by one process", &columns);
@@ -136,6 +141,7 @@ pub(super) async fn run(options: &Options, servers: &Servers) -> Result<Table> {
                 &each(outcome.releasing),
                 &figure(kibibytes),
                 &traffic.map(figure).unwrap_or_default(),
+                &count(outcome.refused),
                 &count(outcome.lost),
             ]);
         }
@@ -158,7 +164,7 @@ async fn measure(
     let sent = || proxy.as_ref().map(Proxy::bytes_sent);
     let before = sent();
     // There are four renewals to a lease, so this outlasts one.
-    tokio::time::sleep(ttl(kind) / 4 * RENEWALS).await;
+    tokio::time::sleep(TTL / 4 * RENEWALS).await;
     let traffic = sent()
         .zip(before)
         .map(|(after, before)| (after - before) as f64);
@@ -166,7 +172,7 @@ async fn measure(
     let free = free_locks(&url, locks).await?;
     let outcome: Outcome = hoarder.ask("release").await?;
     ensure!(
-        free <= outcome.lost,
+        free <= outcome.lost + outcome.refused,
         "a rival took a lock whose holder was not told"
     );
     Ok((taking, traffic, outcome))

@@ -48,6 +48,12 @@ pub(crate) enum Workload {
     Requests,
     /// Updating one row of a guarded table
     PostgresFence,
+    /// The same in MySQL
+    MysqlFence,
+    /// The same in SQLite
+    SqliteFence,
+    /// Replacing a fenced object
+    S3Fence,
     /// Replacing a fenced file
     FileFence,
     /// A request through the gate, and through the layer
@@ -77,6 +83,9 @@ impl Workload {
             Self::HandOver => documents::hand_over(options, servers).await,
             Self::Requests => documents::requests(options, servers).await,
             Self::PostgresFence => fences::postgres::run(options, servers).await,
+            Self::MysqlFence => fences::tables::mysql(options, servers).await,
+            Self::SqliteFence => fences::tables::sqlite(options, servers).await,
+            Self::S3Fence => fences::s3::run(options, servers).await,
             Self::FileFence => fences::file::run(options, servers).await,
             Self::HttpFence => fences::http::run(options, servers).await,
         }
