@@ -1,6 +1,4 @@
-//! Every example in the README.
-
-use testkit::Postgres;
+//! The README's examples in shell and Rust. The packages' suites run the others.
 
 use crate::docs::{blocks, root};
 use crate::support::{Launch, Scratch};
@@ -8,7 +6,7 @@ use crate::support::{Launch, Scratch};
 include!("readme/renew.rs");
 
 /// A new example does not fit this type until it has a test.
-fn scripts() -> [String; 4] {
+fn scripts() -> [String; 2] {
     let scripts = blocks("README.md", "sh").into_iter();
     Vec::from_iter(scripts.map(|script| format!("set -e\n{script}")))
         .try_into()
@@ -17,7 +15,7 @@ fn scripts() -> [String; 4] {
 
 #[test]
 fn the_first_commands_run_the_drill_and_these_tests() {
-    let [script, ..] = scripts();
+    let [script, _] = scripts();
     // Cargo has built the binary already, and the tests cannot run themselves.
     let script = script
         .replace("cargo run -p fencepost-cli --", "fencepost")
@@ -30,7 +28,7 @@ fn the_first_commands_run_the_drill_and_these_tests() {
 
 #[test]
 fn the_file_and_the_job_need_no_server() {
-    let ([_, script, ..], scratch) = (scripts(), Scratch::new());
+    let ([_, script], scratch) = (scripts(), Scratch::new());
     let mut example = scratch.shell(&script);
     example
         .env_remove("FENCEPOST_STORE")
@@ -56,26 +54,6 @@ fn a_stale_holder_gets_the_message_that_is_shown() {
         [told.replace(&path, "/etc/snip/cert.pem")],
         *blocks("README.md", "text")
     );
-}
-
-#[test]
-#[ignore = "needs Postgres"]
-fn the_table_is_written_by_an_unchanged_psql() {
-    let ([_, _, script, _], database) = (scripts(), Postgres::shared().database());
-    database.sql("CREATE TABLE certs AS SELECT 'go.shop.example' AS domain, 'old' AS pem");
-    let scratch = Scratch::new();
-    scratch
-        .shell(&script)
-        .env("DATABASE_URL", database.url())
-        .exits(0);
-    assert_eq!(database.sql("SELECT pem FROM certs"), "fresh");
-}
-
-#[test]
-fn the_drill_writes_its_page() {
-    let ([.., script], scratch) = (scripts(), Scratch::new());
-    scratch.shell(&script).exits(0);
-    assert!(scratch.read("drill.html").contains("The fence held"));
 }
 
 #[tokio::test]
