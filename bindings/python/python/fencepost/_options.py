@@ -57,7 +57,6 @@ def choice(name: str, given: str, first: str, second: str) -> str:
 
 
 def request(
-    *,
     ttl: Duration,
     wait: Duration | None,
     purpose: Purpose,

@@ -102,14 +102,7 @@ class Store(Admin):
             value: What this holder tells others, such as its address; up to 1,024 bytes.
         """
         request = _options.request(
-            ttl=ttl,
-            wait=wait,
-            shared=shared,
-            permits=permits,
-            purpose=purpose,
-            lock_delay=lock_delay,
-            max_hold=max_hold,
-            value=value,
+            ttl, wait, purpose, lock_delay, value, shared, permits, max_hold
         )
         start = partial(request.acquire, self._native, _options.text("name", name))
         return Lock(name, start, lambda got: Grant(got[0], got[1], self._is_named))
@@ -135,14 +128,7 @@ class Store(Admin):
             raise _options.wrong_type("names", "a list of names", names)
         names = [_options.text("each name", name) for name in names]
         request = _options.request(
-            ttl=ttl,
-            wait=wait,
-            shared=shared,
-            permits=permits,
-            purpose=purpose,
-            lock_delay=lock_delay,
-            max_hold=max_hold,
-            value=value,
+            ttl, wait, purpose, lock_delay, value, shared, permits, max_hold
         )
         start = partial(request.acquire_all, self._native, names)
         return Lock(names, start, lambda got: GrantSet(got[0], got[1], self._is_named))
@@ -218,12 +204,7 @@ class Store(Admin):
             force,
         )
         request = _options.request(
-            ttl=ttl,
-            wait=wait,
-            purpose=purpose,
-            lock_delay=lock_delay,
-            max_hold=max_hold,
-            value=value,
+            ttl, wait, purpose, lock_delay, value, max_hold=max_hold
         )
         start = partial(job.begin, self._native, _options.text("name", name), request)
         return Once(name, start, partial(begun, name))
@@ -246,13 +227,7 @@ class Store(Admin):
         options are those of ``lock``.
         """
         request = _options.request(
-            ttl=ttl,
-            wait=wait,
-            shared=shared,
-            permits=permits,
-            purpose=purpose,
-            lock_delay=lock_delay,
-            value=value,
+            ttl, wait, purpose, lock_delay, value, shared, permits
         )
         return block(request.acquire_detached(self._native, name))
 
@@ -270,13 +245,7 @@ class Store(Admin):
     ) -> Detached:
         """As ``acquire_detached``."""
         request = _options.request(
-            ttl=ttl,
-            wait=wait,
-            shared=shared,
-            permits=permits,
-            purpose=purpose,
-            lock_delay=lock_delay,
-            value=value,
+            ttl, wait, purpose, lock_delay, value, shared, permits
         )
         return await run(request.acquire_detached(self._native, name))
 
