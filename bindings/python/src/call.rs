@@ -22,6 +22,9 @@ use crate::process::{self, Local};
 /// How often a blocked call lets Python run its signal handlers.
 const SIGNAL_CHECK: Duration = Duration::from_millis(50);
 
+/// The result of a call that has none. Python would see `()` as a tuple.
+pub(crate) const NONE: Option<bool> = None;
+
 /// A result that becomes a Python object once the caller has the GIL.
 type Reply = Box<dyn for<'py> FnOnce(Python<'py>) -> PyResult<Py<PyAny>> + Send>;
 type Work = BoxFuture<'static, Result<Reply>>;
@@ -54,11 +57,6 @@ impl Call {
         T: for<'py> IntoPyObject<'py> + Send + 'static,
     {
         Self::converting(work, |value, py| value.into_py_any(py))
-    }
-
-    /// For an operation that has no result, which Python sees as `None`.
-    pub(crate) fn unit(work: impl Future<Output = Result<()>> + Send + 'static) -> Self {
-        Self::converting(work, |(), py| Ok(py.None()))
     }
 
     pub(crate) fn converting<T: Send + 'static>(

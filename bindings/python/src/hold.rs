@@ -12,7 +12,7 @@ use futures_util::future::BoxFuture;
 use pyo3::prelude::*;
 use tokio::sync::{RwLock, watch};
 
-use crate::call::{Call, raise};
+use crate::call::{Call, NONE, raise};
 use crate::process::{self, Local};
 use crate::request::duration;
 use crate::store::Connection;
@@ -106,11 +106,11 @@ impl Hold {
         let shared = self.0.get().cloned();
         let end = async move {
             match shared {
-                Some(shared) => shared.end(ending).await,
-                None => Ok(()),
+                Some(shared) => shared.end(ending).await.map(|()| NONE),
+                None => Ok(NONE),
             }
         };
-        Call::unit(end).run_to_the_end()
+        Call::new(end).run_to_the_end()
     }
 }
 

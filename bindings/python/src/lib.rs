@@ -12,6 +12,7 @@ mod once;
 mod process;
 mod records;
 mod request;
+mod sqlite;
 mod store;
 
 use pyo3::prelude::*;

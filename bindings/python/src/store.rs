@@ -9,10 +9,11 @@ use futures_util::future::join_all;
 use pyo3::prelude::*;
 use tokio::sync::OnceCell;
 
-use crate::call::{Call, raise};
+use crate::call::{Call, NONE, raise};
 use crate::process::{self, Local};
 use crate::records::{self, Sendable};
 use crate::request::duration;
+use crate::sqlite;
 
 /// For the end of the process.
 static ALL: PerProcess<Mutex<Vec<Weak<Connection>>>> = PerProcess::new(Mutex::default);
@@ -35,8 +36,14 @@ impl Connection {
 
     pub(crate) async fn store(&self) -> Result<&fencepost::Store> {
         // Boxed, or every call would carry the state of connecting.
-        let open = || Box::pin(fencepost::Store::open(&self.url));
-        self.store.get_or_try_init(open).await
+        self.store.get_or_try_init(|| Box::pin(self.open())).await
+    }
+
+    async fn open(&self) -> Result<fencepost::Store> {
+        sqlite::claim_for_store(&self.url)?;
+        let store = fencepost::Store::open(&self.url).await?;
+        sqlite::note_store(store.url());
+        Ok(store)
     }
 }
 
@@ -107,9 +114,6 @@ impl Store {
         Call::new(async move { work(connection.store().await?.clone()).await })
     }
 }
-
-/// What a call without a result gives Python.
-const NONE: Option<bool> = None;
 
 fn each<T, R>(all: impl IntoIterator<Item = T>, record: fn(T) -> R) -> Vec<R> {
     all.into_iter().map(record).collect()

@@ -7,9 +7,9 @@ import sys
 import textwrap
 import uuid
 
-import psycopg
 import pytest
 import servers
+import sqlalchemy
 
 import fencepost
 
@@ -20,7 +20,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
     for variable in list(os.environ):
-        if variable.startswith(("FENCEPOST_", "_FENCEPOST_", "PG")):
+        if variable.startswith(("FENCEPOST_", "_FENCEPOST_", "PG", "AWS_", "MYSQL_")):
             monkeypatch.delenv(variable)
 
     def hung(*_):
@@ -45,6 +45,25 @@ def redis():
         yield url
 
 
+@pytest.fixture(scope="session")
+def mariadb():
+    with servers.mariadb() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def minio():
+    with servers.minio() as variables:
+        yield variables
+
+
+@pytest.fixture
+def s3(minio, monkeypatch):
+    for variable, value in minio.items():
+        monkeypatch.setenv(variable, value)
+    return "s3://locks"
+
+
 @pytest.fixture
 def url(request, tmp_path):
     """A store's URL: SQLite's, unless the test is parametrized with a server."""
@@ -64,16 +83,33 @@ def name():
     return f"lock-{uuid.uuid4().hex}"
 
 
+def sql(url, *statements):
+    """Runs statements on a connection of their own, and returns the last one's first value."""
+    url = url.replace("mysql:", "mysql+pymysql:")
+    options = {"poolclass": sqlalchemy.NullPool, "isolation_level": "AUTOCOMMIT"}
+    with sqlalchemy.create_engine(url, **options).connect() as connection:
+        result = [connection.exec_driver_sql(one) for one in statements][-1]
+        return result.scalar() if result.returns_rows else None
+
+
 @pytest.fixture
-def database(postgres):
-    """The URL of a new database, whose table `certs` is guarded by the lock `cert:{domain}`."""
-    name = f"test_{uuid.uuid4().hex}"
-    with psycopg.connect(postgres, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-    url = f"{postgres.rpartition('/')[0]}/{name}"
-    with psycopg.connect(url) as connection:
-        connection.execute("CREATE TABLE certs (domain text PRIMARY KEY, cert text)")
-        connection.execute("INSERT INTO certs VALUES ('shop', 'old'), ('blog', 'old')")
+def database(request, tmp_path):
+    """The URL of a new database, whose table `certs` is guarded by the lock `cert:{domain}`.
+
+    It is on Postgres, unless the test is parametrized with another kind.
+    """
+    kind, name = getattr(request, "param", "postgres"), f"test_{uuid.uuid4().hex}"
+    if kind == "sqlite":
+        url = f"sqlite:///{tmp_path}/app.db"
+    else:
+        server = request.getfixturevalue(kind)
+        sql(server, f"CREATE DATABASE {name}")
+        url = f"{server.rpartition('/')[0]}/{name}"
+    sql(
+        url,
+        "CREATE TABLE certs (domain varchar(20) PRIMARY KEY, cert text)",
+        "INSERT INTO certs VALUES ('shop', 'old'), ('blog', 'old')",
+    )
     guard = ["fencepost", "fence", "guard", url, "certs", "--lock", "cert:{domain}"]
     subprocess.run(guard, check=True)
     return url
@@ -81,12 +117,9 @@ def database(postgres):
 
 @pytest.fixture
 def cert(database):
-    def read(domain="shop"):
-        with psycopg.connect(database) as connection:
-            query = "SELECT cert FROM certs WHERE domain = %s"
-            return connection.execute(query, [domain]).fetchone()[0]
-
-    return read
+    return lambda domain="shop": sql(
+        database, f"SELECT cert FROM certs WHERE domain = '{domain}'"
+    )
 
 
 class Program(subprocess.Popen):

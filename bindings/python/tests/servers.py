@@ -66,3 +66,68 @@ def postgres(durable=False):
         probe = [programs / "pg_isready", *address]
         with serving(command, probe, signal.SIGQUIT, **options):
             yield f"postgresql://app@127.0.0.1:{port}/postgres"
+
+
+@contextlib.contextmanager
+def mariadb():
+    port = free_port()
+    with tempfile.TemporaryDirectory(prefix="fencepost-python-") as folder:
+        common = [
+            "--no-defaults",
+            f"--datadir={folder}/data",
+            "--innodb-log-file-size=16M",
+        ]
+        common += ["--skip-name-resolve", "--innodb-flush-method=nosync"]
+        create = [
+            "mariadb-install-db",
+            *common,
+            "--auth-root-authentication-method=normal",
+        ]
+        subprocess.run(create, check=True, capture_output=True)
+        socket_file = f"{folder}/socket"
+        command = [
+            "/usr/sbin/mariadbd",
+            *common,
+            "--user=root",
+            f"--socket={socket_file}",
+        ]
+        command += ["--bind-address=127.0.0.1", f"--port={port}"]
+        with serving(command, ["test", "-S", socket_file], signal.SIGKILL):
+            yield f"mysql://root@127.0.0.1:{port}/test"
+
+
+def s3_request(endpoint, path, *options):
+    sign = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", "tester:open-sesame"]
+    sign += ["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]
+    return ["curl", "-sf", "--noproxy", "*", *sign, *options, f"{endpoint}/{path}"]
+
+
+@contextlib.contextmanager
+def minio():
+    """Yields the variables with which a client reaches the bucket `locks`."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    address = f"127.0.0.1:{free_port()}"
+    command = [
+        cache / "fencepost/minio/bin/minio",
+        "server",
+        f"--address={address}",
+        "data",
+    ]
+    with tempfile.TemporaryDirectory(prefix="fencepost-python-") as folder:
+        settings = {
+            "HOME": folder,
+            "MINIO_ROOT_USER": "tester",
+            "MINIO_ROOT_PASSWORD": "open-sesame",
+        }
+        settings |= {
+            f"MINIO_{name}": "off" for name in ("UPDATE", "BROWSER", "CALLHOME_ENABLE")
+        }
+        create_bucket = s3_request(f"http://{address}", "locks", "-X", "PUT")
+        with serving(command, create_bucket, signal.SIGKILL, cwd=folder, env=settings):
+            yield {
+                "AWS_ENDPOINT_URL": f"http://{address}",
+                "AWS_REGION": "us-east-1",
+                "AWS_ACCESS_KEY_ID": "tester",
+                "AWS_SECRET_ACCESS_KEY": "open-sesame",
+                "AWS_EC2_METADATA_DISABLED": "true",
+            }

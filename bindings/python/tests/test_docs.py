@@ -2,6 +2,7 @@ import inspect
 import os
 import pathlib
 import re
+import sqlite3
 import subprocess
 import sys
 
@@ -36,6 +37,10 @@ def test_the_examples_run(page, output, written, database, cert):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert examples
     environment = os.environ | {"DATABASE_URL": database, "FENCEPOST_STORE": database}
+    create = "CREATE TABLE certs (domain, cert)"
+    sqlite3.connect("app.db").execute(create).connection.close()
+    guard = "fencepost fence guard sqlite:app.db certs --lock cert:{domain}"
+    subprocess.run(guard.split(), check=True)
     command = [sys.executable, "-c", PRELUDE + "\n".join(examples)]
     assert (
         subprocess.check_output(command, env=environment, text=True).strip() == output

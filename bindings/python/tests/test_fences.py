@@ -1,11 +1,16 @@
+import concurrent.futures
+import contextlib
 import os
 import pathlib
 import signal
+import sqlite3
 import stat
+import subprocess
+import sys
 
 import psycopg
 import pytest
-from servers import free_port, until
+from servers import free_port, s3_request, until
 
 import fencepost
 import fencepost.psycopg
@@ -88,6 +93,7 @@ def test_files_and_directories(store, tmp_path):
     target = tmp_path / "cert.pem"
     with store.lock("cert") as grant:
         file = grant.enter(target, mode=0o644)
+        assert file.read() is None
         for content in (
             "é",
             "é".encode(),
@@ -95,7 +101,7 @@ def test_files_and_directories(store, tmp_path):
             memoryview(b"\xc3\xa9"),
         ):
             file.write(content)
-            assert target.read_text("utf-8") == "é"
+            assert target.read_bytes() == file.read() == "é".encode()
         assert stat.S_IMODE(target.stat().st_mode) == 0o644
         pytest.raises(TypeError, file.write, 5)
         pytest.raises(OSError, file.copy_from, "missing")
@@ -135,3 +141,48 @@ def test_a_gate(store, start):
         new.enter(f"http://{address}")
         pytest.raises(fencepost.Stale, fence.enter, old.sequencer)
     assert (fence.kind, fence.marks()[0].token) == ("http", new.token)
+
+
+def test_an_object_in_a_bucket(store, s3, name):
+    target = f"{s3}/{name}"
+    with store.lock(name) as old:
+        stale = old.enter(target)
+        assert stale.read() is None
+        stale.write("first")
+    with store.lock(name) as new:
+        fresh = new.enter(target, content_type="text/x-test")
+        assert fresh.read() == b"first"
+        fresh.write("second")
+    pytest.raises(fencepost.Stale, stale.write, "stale")
+    pytest.raises(fencepost.Stale, stale.read)
+    endpoint = os.environ["AWS_ENDPOINT_URL"]
+    get = s3_request(endpoint, f"locks/{name}", "-w", " %{content_type}")
+    assert subprocess.check_output(get) == b"second text/x-test"
+
+
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+def test_a_sqlite_file_that_the_program_has_open_is_left_alone(store, url, database):
+    os.symlink("app.db", "link.db")
+    fence = fencepost.fence(database)
+    with store.lock("cert:shop") as grant:
+        with contextlib.closing(sqlite3.connect("app.db")) as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            for call in (
+                fence.marks,
+                fence.probe,
+                lambda: grant.enter("SQLite:link.db"),
+            ):
+                with pytest.raises(fencepost.InvalidInput, match="sqlite.transaction"):
+                    call()
+            with pytest.raises(fencepost.InvalidInput, match="a file of its own"):
+                fencepost.open(database)
+            write = "import sqlite3; sqlite3.connect('app.db', 0).execute('BEGIN IMMEDIATE')"
+            other = subprocess.run(
+                [sys.executable, "-c", write], capture_output=True, check=False
+            )
+            assert b"database is locked" in other.stderr
+        # The library's own descriptors do not count.
+        with concurrent.futures.ThreadPoolExecutor(8) as pool:
+            list(pool.map(grant.enter, [database] * 24))
+            list(pool.map(fencepost.open, [url, "sqlite:new.db"] * 8))
+    assert fence.marks()[0].token == grant.token

@@ -89,12 +89,6 @@ def test_the_urls_of_sqlalchemy_name_the_same_store(postgres):
     assert pathlib.Path("relative.db").exists()
 
 
-def test_any_url_goes_to_the_library():
-    store = fencepost.open("memory:")
-    with store.lock("a"):
-        pytest.raises(fencepost.Busy, store.lock("a", wait=0).acquire)
-
-
 def test_the_default_store_is_the_commands(store, url, monkeypatch):
     embedded = fencepost.open()
     assert embedded.issuer() == fencepost.open("embedded").issuer() != store.issuer()

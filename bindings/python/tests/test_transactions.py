@@ -1,220 +1,147 @@
-"""One story for every driver. Each has one connection, so anything left on it would show."""
-
-import asyncio
-import contextlib
-import urllib.parse
-
-import django.conf
 import django.db
-import psycopg
-import psycopg_pool
+import drivers
 import pytest
 import sqlalchemy
-import sqlalchemy.ext.asyncio as sqlalchemy_asyncio
 import sqlalchemy.orm
 
 import fencepost
 import fencepost.django
-import fencepost.psycopg
 import fencepost.sqlalchemy
+
+
+def on(*kinds):
+    return pytest.mark.parametrize("database", kinds, indirect=True)
 
 
 def update(value, domain="shop"):
     return f"UPDATE certs SET cert = '{value}' WHERE domain = '{domain}'"
 
 
-@contextlib.contextmanager
-def through_psycopg(database, pooled):
-    def configure(connection):
-        connection.isolation_level = psycopg.IsolationLevel.SERIALIZABLE
-
-    options = {"kwargs": {"cursor_factory": psycopg.RawCursor}, "configure": configure}
-    with psycopg_pool.ConnectionPool(
-        database, min_size=1, open=True, **options
-    ) as pool:
-        source = pool if pooled else pool.getconn()
-        plain = pool.connection if pooled else source.transaction
-
-        def run(grant, *statements):
-            with (
-                fencepost.psycopg.transaction(source, grant)
-                if grant
-                else plain() as got
-            ):
-                for sql in statements:
-                    getattr(got, "connection", got).execute(sql)
-
-        yield run
+def assert_nothing_is_presented(run):
+    with pytest.raises(drivers.ERRORS, match="no sequencer was presented"):
+        run(None, update("unfenced"))
 
 
-@contextlib.contextmanager
-def through_async_psycopg(database):
-    pool = psycopg_pool.AsyncConnectionPool(database, min_size=1, open=False)
-
-    async def run(grant, *statements):
-        fenced = fencepost.psycopg.transaction_async
-        async with fenced(pool, grant) if grant else pool.connection() as connection:
-            for sql in statements:
-                await connection.execute(sql)
-
-    with contextlib.closing(asyncio.new_event_loop()) as loop:
-        loop.run_until_complete(pool.open())
-        yield lambda *arguments: loop.run_until_complete(run(*arguments))
-        loop.run_until_complete(pool.close())
+def engine_for(url, **options):
+    return sqlalchemy.create_engine(url.replace("mysql:", "mysql+pymysql:"), **options)
 
 
-ONE_CONNECTION = {
-    "pool_size": 1,
-    "max_overflow": 0,
-    "isolation_level": "REPEATABLE READ",
-}
-
-
-@contextlib.contextmanager
-def through_sqlalchemy(database, driver, make_source):
-    engine = sqlalchemy.create_engine(
-        database.replace(":", f"+{driver}:", 1), **ONE_CONNECTION
-    )
-    source = make_source(engine)
-
-    def run(grant, *statements):
-        with (
-            fencepost.sqlalchemy.transaction(source, grant)
-            if grant
-            else engine.begin() as got
-        ):
-            for sql in statements:
-                got.execute(sqlalchemy.text(sql))
-
-    yield run
-    engine.dispose()
-
-
-@contextlib.contextmanager
-def through_async_sqlalchemy(database, driver, make_source):
-    url = database.replace(":", f"+{driver}:", 1)
-    engine = sqlalchemy_asyncio.create_async_engine(url, **ONE_CONNECTION)
-    source = make_source(engine)
-
-    async def run(grant, *statements):
-        fenced = fencepost.sqlalchemy.transaction_async
-        async with fenced(source, grant) if grant else engine.begin() as got:
-            for sql in statements:
-                await got.execute(sqlalchemy.text(sql))
-
-    with contextlib.closing(asyncio.new_event_loop()) as loop:
-        yield lambda *arguments: loop.run_until_complete(run(*arguments))
-        loop.run_until_complete(engine.dispose())
-
-
-@contextlib.contextmanager
-def through_django(database):
-    url = urllib.parse.urlsplit(database)
-    if not django.conf.settings.configured:
-        options = {
-            "isolation_level": psycopg.IsolationLevel.SERIALIZABLE,
-            "sslmode": "disable",
-        }
-        default = {"ENGINE": "django.db.backends.postgresql", "OPTIONS": options}
-        django.conf.settings.configure(DATABASES={"default": default})
-        django.setup()
-    connection = django.db.connections["default"]
-    connection.settings_dict.update(
-        NAME=url.path[1:],
-        USER="app",
-        PASSWORD="a&b=/ @%",
-        HOST=url.hostname,
-        PORT=url.port,
-    )
-
-    def run(grant, *statements):
-        with (
-            fencepost.django.atomic(grant) if grant else django.db.transaction.atomic()
-        ):
-            for sql in statements:
-                connection.cursor().execute(sql)
-
-    with contextlib.closing(connection):
-        yield run
-
-
-def scoped(engine):
-    return sqlalchemy.orm.scoped_session(sqlalchemy.orm.sessionmaker(engine))
-
-
-DRIVER_ERRORS = (psycopg.Error, sqlalchemy.exc.DBAPIError, django.db.Error)
-DRIVERS = {
-    "psycopg": (through_psycopg, False),
-    "psycopg pool": (through_psycopg, True),
-    "psycopg async pool": (through_async_psycopg,),
-    "sqlalchemy engine": (through_sqlalchemy, "psycopg", lambda engine: engine),
-    "sqlalchemy sessionmaker": (
-        through_sqlalchemy,
-        "psycopg2",
-        sqlalchemy.orm.sessionmaker,
-    ),
-    "sqlalchemy scoped session": (through_sqlalchemy, "psycopg", scoped),
-    "sqlalchemy async engine": (
-        through_async_sqlalchemy,
-        "asyncpg",
-        lambda engine: engine,
-    ),
-    "sqlalchemy async sessionmaker": (
-        through_async_sqlalchemy,
-        "psycopg",
-        sqlalchemy_asyncio.async_sessionmaker,
-    ),
-    "django": (through_django,),
-}
-
-
-@pytest.mark.parametrize("driver", DRIVERS)
-def test_a_fenced_transaction(store, database, cert, driver):
-    connect, *arguments = DRIVERS[driver]
+@pytest.mark.parametrize(
+    ("database", "connect", "arguments"), drivers.ALL, indirect=["database"]
+)
+def test_a_fenced_transaction(store, database, cert, connect, arguments):
     with connect(database, *arguments) as run:
         with store.lock("cert:shop") as never_entered:
             pass
         with store.lock("cert:shop") as old:
             run(old, update("first"))
             assert cert() == "first"
+            assert_nothing_is_presented(run)
 
-            with pytest.raises(DRIVER_ERRORS, match="no sequencer was presented"):
-                run(None, update("unfenced"))
             with pytest.raises(fencepost.Refused):
                 run(old, update("half"), update("not its row", "blog"))
-            with pytest.raises(DRIVER_ERRORS, match="division by zero"):
-                run(old, update("half"), "SELECT 1 / 0")
+            assert_nothing_is_presented(run)
+            with pytest.raises(drivers.ERRORS, match="missing"):
+                run(old, update("half"), "SELECT * FROM missing")
+            assert_nothing_is_presented(run)
             assert cert() == "first"
 
         with store.lock_all(["cert:shop", "cert:blog"]) as both:
             run(both, update("second"), update("second", "blog"))
         for stale in (old, never_entered):
-            with pytest.raises(fencepost.Stale, match=f"token {stale.token} is stale"):
-                run(stale, update("stale"))
+            # Before any statement, so that writes to tables with no guard are fenced too.
+            with pytest.raises(fencepost.Stale, match="is stale"):
+                run(stale)
         assert cert() == cert("blog") == "second"
 
 
+@on("postgres", "mariadb")
 def test_inside_an_open_transaction_the_grant_must_have_entered(database, cert):
-    with through_django(database) as run:
+    with drivers.through_django(database) as run:
         store = fencepost.open(fencepost.django.url())
         assert store.issuer() == fencepost.open(database).issuer()
-        with store.lock("cert:shop") as grant, django.db.transaction.atomic():
-            pytest.raises(fencepost.Refused, run, grant, update("early"))
+        with store.lock("cert:shop") as grant:
+            with django.db.transaction.atomic():
+                pytest.raises(fencepost.Refused, run, grant, update("early"))
             grant.enter(fencepost.django.url())
-        with django.db.transaction.atomic():
-            run(grant, update("nested"))
+            with django.db.transaction.atomic():
+                run(grant, update("nested"))
+        assert_nothing_is_presented(run)
     assert cert() == "nested"
 
 
-def test_what_cannot_be_fenced_is_refused(store, database, postgres):
-    def engine(url, **options):
-        return sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool, **options)
+@on("postgres", "mariadb", "sqlite")
+def test_djangos_blocks_nest(store, database, cert):
+    with drivers.through_django(database) as run, store.lock("cert:shop") as shop:
+        with store.lock("cert:blog") as blog:
+            run(blog)
+            with fencepost.django.atomic(shop):
+                run(blog, update("inner", "blog"))
+                run(None, update("outer"))
+        with pytest.raises(fencepost.Refused), fencepost.django.atomic(shop):
+            run(None, update("half"), update("not its row", "blog"))
+        assert_nothing_is_presented(run)
+    assert (cert(), cert("blog")) == ("outer", "inner")
 
+
+@on("mariadb", "sqlite")
+def test_a_plain_connection_with_a_transaction_of_its_own(store, database, cert):
+    with drivers.through_dbapi(database, {}) as run, store.lock("cert:shop") as grant:
+        run.connection.cursor().execute("BEGIN")
+        with pytest.raises(fencepost.InvalidInput, match="has a transaction open"):
+            run(grant)
+        run.connection.rollback()
+        with pytest.raises(KeyError), run.fenced(run.connection, grant):
+            run.connection.commit()
+            raise KeyError
+        assert_nothing_is_presented(run)
+
+
+class Base(sqlalchemy.orm.DeclarativeBase):
+    pass
+
+
+class Cert(Base):
+    __tablename__ = "certs"
+    domain = sqlalchemy.Column(sqlalchemy.Text, primary_key=True)
+    cert = sqlalchemy.Column(sqlalchemy.Text)
+
+
+@on("postgres", "mariadb", "sqlite")
+def test_what_a_session_flushes_at_its_commit_is_fenced(store, database, cert):
+    engine = engine_for(database, pool_size=1, max_overflow=0)
+    sessions, fenced = (
+        sqlalchemy.orm.sessionmaker(engine),
+        fencepost.sqlalchemy.transaction,
+    )
+    with store.lock("cert:shop") as grant:
+        with fenced(sessions, grant) as session:
+            session.get(Cert, "shop").cert = "flushed"
+        with pytest.raises(fencepost.Refused), fenced(sessions, grant) as session:
+            session.get(Cert, "blog").cert = "not its row"
+        with fenced(sessions, grant) as session:
+            session.commit()
+    with (
+        pytest.raises(drivers.ERRORS, match="no sequencer"),
+        engine.begin() as connection,
+    ):
+        connection.exec_driver_sql(update("unfenced"))
+    engine.dispose()
+    assert (cert(), cert("blog")) == ("flushed", "old")
+
+
+@on("postgres", "mariadb", "sqlite")
+def test_what_cannot_be_fenced_is_refused(store, database):
+    other = {"postgresql": "template1", "mysql": "test", "sqlite": "empty.db"}
+    no_fence = f"{database.rpartition('/')[0]}/{other[database.partition(':')[0]]}"
+    unpooled = {"poolclass": sqlalchemy.NullPool}
     with store.lock("cert:shop") as grant:
         for source, error in [
-            (engine(database, isolation_level="AUTOCOMMIT"), fencepost.InvalidInput),
-            (engine(postgres.replace("/postgres", "/template1")), fencepost.Unfit),
-            (engine("sqlite://"), fencepost.Unfit),
+            (
+                engine_for(database, isolation_level="AUTOCOMMIT", **unpooled),
+                fencepost.InvalidInput,
+            ),
+            (engine_for(no_fence, **unpooled), fencepost.Unfit),
             (database, TypeError),
         ]:
             with pytest.raises(error), fencepost.sqlalchemy.transaction(source, grant):

@@ -8,8 +8,8 @@ each grant has a rising token, and a fence at the resource refuses a stale one::
         grant.enter("cert.pem").write(b"fresh")
 
 Durations are seconds or a ``timedelta``. Each method that blocks has a twin for asyncio, whose
-name ends in ``_async``. Fenced transactions are in ``fencepost.psycopg``,
-``fencepost.sqlalchemy`` and ``fencepost.django``.
+name ends in ``_async``. Fenced transactions are in the modules ``psycopg``, ``mysql``,
+``sqlite``, ``sqlalchemy`` and ``django`` of this package.
 """
 
 from . import _native

@@ -22,6 +22,14 @@ class Entered:
     def __init__(self, native: _native.Entered) -> None:
         self._native = native
 
+    def read(self) -> bytes | None:
+        """The target's content, with every acknowledged write, or ``None`` if there is none yet."""
+        return block(self._native.read())
+
+    async def read_async(self) -> bytes | None:
+        """As ``read``."""
+        return await run(self._native.read())
+
     def write(self, content: Content) -> None:
         """Replaces the target with ``content``. Text is written as UTF-8."""
         block(self._native.write(_as_bytes(content)))
@@ -39,6 +47,12 @@ class Entered:
         await run(self._native.copy_from(source))
 
 
+def settings(
+    mode: int | None, content_type: str | None
+) -> tuple[int | None, str | None]:
+    return _options.count("mode", mode), content_type
+
+
 def _as_bytes(content: Content) -> bytes:
     if isinstance(content, str):
         return content.encode()
@@ -53,7 +67,7 @@ class Fence:
 
     @property
     def kind(self) -> str:
-        """Such as ``"file"``, ``"postgres"`` or ``"http"``."""
+        """Such as ``"file"``, ``"s3"``, ``"postgres"`` or ``"http"``."""
         return self._native.kind
 
     def probe(self) -> None:
@@ -64,28 +78,52 @@ class Fence:
         """As ``probe``."""
         await run(self._native.probe())
 
-    def enter(self, sequencer: str, *, mode: int | None = None) -> Entered:
+    def enter(
+        self,
+        sequencer: str,
+        *,
+        mode: int | None = None,
+        content_type: str | None = None,
+    ) -> Entered:
         """As ``Grant.enter``, for the grant with this sequencer, such as a detached one."""
         return Entered(
-            block(self._native.enter(sequencer, _options.count("mode", mode)))
+            block(self._native.enter(sequencer, settings(mode, content_type)))
         )
 
-    async def enter_async(self, sequencer: str, *, mode: int | None = None) -> Entered:
+    async def enter_async(
+        self,
+        sequencer: str,
+        *,
+        mode: int | None = None,
+        content_type: str | None = None,
+    ) -> Entered:
         """As ``enter``."""
         return Entered(
-            await run(self._native.enter(sequencer, _options.count("mode", mode)))
+            await run(self._native.enter(sequencer, settings(mode, content_type)))
         )
 
-    def resume(self, sequencer: str, *, mode: int | None = None) -> Entered:
+    def resume(
+        self,
+        sequencer: str,
+        *,
+        mode: int | None = None,
+        content_type: str | None = None,
+    ) -> Entered:
         """Writes for a grant that has entered in another process. It never moves the mark."""
         return Entered(
-            block(self._native.resume(sequencer, _options.count("mode", mode)))
+            block(self._native.resume(sequencer, settings(mode, content_type)))
         )
 
-    async def resume_async(self, sequencer: str, *, mode: int | None = None) -> Entered:
+    async def resume_async(
+        self,
+        sequencer: str,
+        *,
+        mode: int | None = None,
+        content_type: str | None = None,
+    ) -> Entered:
         """As ``resume``."""
         return Entered(
-            await run(self._native.resume(sequencer, _options.count("mode", mode)))
+            await run(self._native.resume(sequencer, settings(mode, content_type)))
         )
 
     def marks(self) -> list[Mark]:

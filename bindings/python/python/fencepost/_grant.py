@@ -9,7 +9,7 @@ from typing import Literal, NoReturn
 from . import _native, _options
 from ._calls import block, run
 from ._errors import InvalidInput, Unfit
-from ._fence import Entered, Target
+from ._fence import Entered, Target, settings
 from ._options import Duration
 from ._records import Period
 
@@ -88,22 +88,39 @@ class Grant(Holding):
         self._store_is_named = store_is_named
         self._entered_databases: set[Hashable] = set()
 
-    def enter(self, target: Target, *, mode: int | None = None) -> Entered:
+    def enter(
+        self,
+        target: Target,
+        *,
+        mode: int | None = None,
+        content_type: str | None = None,
+    ) -> Entered:
         """Moves the mark of a fence to this grant, durably. Call it before reading.
 
         ``target`` is a path or a URL. ``mode`` gives the permissions of a written file, such as
-        ``0o644``; a new file is otherwise private. Raises ``Stale`` if a newer grant has entered.
+        ``0o644``; a new file is otherwise private. ``content_type`` is for an object in a bucket.
+
+        Raises ``Stale`` if a newer grant has entered. A SQLite database that this process has open
+        is refused: ``fencepost.sqlite.transaction`` enters it through your own connection.
         """
-        return Entered(block(self._enter(target, mode)))
+        return Entered(block(self._enter(target, mode, content_type)))
 
-    async def enter_async(self, target: Target, *, mode: int | None = None) -> Entered:
+    async def enter_async(
+        self,
+        target: Target,
+        *,
+        mode: int | None = None,
+        content_type: str | None = None,
+    ) -> Entered:
         """As ``enter``."""
-        return Entered(await run(self._enter(target, mode)))
+        return Entered(await run(self._enter(target, mode, content_type)))
 
-    def _enter(self, target: Target, mode: int | None) -> _native.Call[_native.Entered]:
+    def _enter(
+        self, target: Target, mode: int | None, content_type: str | None
+    ) -> _native.Call[_native.Entered]:
         fence = _native.Fence(target)
         return fence.enter(
-            self._sequencer_for(fence.is_local), _options.count("mode", mode)
+            self._sequencer_for(fence.is_local), settings(mode, content_type)
         )
 
     def _sequencer_for(self, fence_is_local: bool) -> str:

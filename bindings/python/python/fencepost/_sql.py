@@ -1,90 +1,57 @@
-"""What the fenced transactions of all drivers share. A new kind of database is one more dialect."""
+"""What the fenced transactions of all drivers share."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any, Protocol
 
 from . import _options
-from ._errors import Error, InvalidInput, Refused, Stale, Unfit, Unreachable
+from ._dialects import DIALECTS
+from ._errors import Unfit
 from ._grant import Grant, GrantSet
 
-Statement = tuple[str, dict[str, str]]
+# The arguments of `cursor.execute`: SQL, and perhaps its parameters.
+Statement = tuple[Any, ...]
 
 
-@dataclass(frozen=True)
-class Dialect:
-    """One database's fence. In a statement, ``{}`` stands for the sequencer."""
-
-    before_enter: tuple[str, ...]
-    enter: str
-    present: str
-    refusal: Callable[[BaseException], Error | None]
-    """Reads the driver's own exception."""
+class DbApiConnection(Protocol):
+    def cursor(self) -> Any: ...
 
 
-_POSTGRES_STATES: dict[object, type[Error]] = {
-    "ZF001": Stale,
-    "ZF002": Refused,
-    "ZF003": InvalidInput,
-    "ZF004": Unreachable,
-    "ZF005": Unfit,
-}
-
-
-def _postgres_refusal(error: BaseException) -> Error | None:
-    state = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
-    if state == "3F000" and "fencepost" in str(error):
-        return Unfit("this database has no fence\n  run `fencepost fence install URL`")
-    if state not in _POSTGRES_STATES:
-        return None
-    if report := getattr(error, "diag", None):
-        parts = [report.message_primary, report.message_detail, report.message_hint]
-    else:
-        # SQLAlchemy wraps asyncpg's exception once more.
-        inner = error.__cause__ or error
-        parts = [getattr(inner, part, None) for part in ("message", "detail", "hint")]
-    lines = "\n".join(filter(None, parts)) or str(error)
-    return _POSTGRES_STATES[state](lines.replace("\n", "\n  "))
-
-
-_DIALECTS = {
-    "postgresql": Dialect(
-        before_enter=("SET TRANSACTION ISOLATION LEVEL READ COMMITTED",),
-        enter="SELECT fencepost.enter({})",
-        present="SELECT fencepost.present({})",
-        refusal=_postgres_refusal,
-    )
-}
+def execute(connection: DbApiConnection, statements: Iterable[Statement]) -> None:
+    with closing(connection.cursor()) as cursor:
+        for statement in statements:
+            cursor.execute(*statement)
 
 
 class Plan:
     """The statements that fence one transaction.
 
     ``database`` tells it from others, so that a grant enters each only once. ``placeholder`` is how
-    the driver spells the parameter ``sequencer``.
+    the driver spells the parameter ``sequencer``. ``outer`` has the sequencers of enclosing blocks.
     """
 
     def __init__(
-        self, grant: Grant | GrantSet, vendor: str, database: Hashable, placeholder: str
+        self,
+        grant: Grant | GrantSet,
+        vendor: str,
+        database: Hashable,
+        placeholder: str,
+        outer: Sequence[str] = (),
     ) -> None:
         if not isinstance(grant, (Grant, GrantSet)):
             raise _options.wrong_type("grant", "a Grant", grant)
-        if vendor not in _DIALECTS:
-            known = ", ".join(_DIALECTS)
+        if vendor not in DIALECTS:
+            known = ", ".join(DIALECTS)
             raise Unfit(
                 f"there is no fence for {vendor} tables\n  there is one for {known}"
             )
-        self._dialect, self._database, self._placeholder = (
-            _DIALECTS[vendor],
-            database,
-            placeholder,
-        )
+        self._dialect, self._database = DIALECTS[vendor], database
+        self._placeholder, self._outer = placeholder, outer
         self._grants = [grant] if isinstance(grant, Grant) else list(grant)
-        self._sequencers = [
-            one._sequencer_for(fence_is_local=False) for one in self._grants
-        ]
+        self._own = [one._sequencer_for(self._dialect.is_local) for one in self._grants]
+        self.sequencers = [*outer, *self._own]
 
     def must_enter(self) -> bool:
         return any(
@@ -93,20 +60,25 @@ class Plan:
 
     def entering(self) -> list[Statement]:
         """For a transaction of their own. Call ``entered`` once that has committed."""
-        first: list[Statement] = [(sql, {}) for sql in self._dialect.before_enter]
-        return first + self._for_each_grant(self._dialect.enter)
+        first = [(sql,) for sql in self._dialect.before_enter]
+        return [*first, *self._for_each_grant(self._dialect.enter)]
 
     def entered(self) -> None:
         for grant in self._grants:
             grant._entered_databases.add(self._database)
 
     def presenting(self) -> list[Statement]:
-        """For the start of the fenced transaction. Their effect ends with it."""
-        return self._for_each_grant(self._dialect.present)
+        """For the start of the fenced transaction."""
+        last = [(sql,) for sql in self._dialect.declare(self.sequencers)]
+        return [*self._for_each_grant(self._dialect.hold), *last]
+
+    def withdrawing(self) -> list[Statement]:
+        """Undoes what ``presenting`` leaves on the connection, if anything. It can be repeated."""
+        return [(sql,) for sql in self._dialect.declare(self._outer)]
 
     def _for_each_grant(self, template: str) -> list[Statement]:
         sql = template.format(self._placeholder)
-        return [(sql, {"sequencer": sequencer}) for sequencer in self._sequencers]
+        return [(sql, {"sequencer": sequencer}) for sequencer in self._own]
 
     @contextmanager
     def translating(self, kind: type[Exception]) -> Iterator[None]:
@@ -114,7 +86,10 @@ class Plan:
         try:
             yield
         except kind as error:
-            for raised in filter(None, (error, error.__cause__)):
+            # In SQLite a refusal also ends all savepoints, so the failure to roll back to one hides it.
+            raised: BaseException | None = error
+            while isinstance(raised, Exception):
                 if refusal := self._dialect.refusal(raised):
                     raise refusal from error
+                raised = raised.__context__
             raise

@@ -2,26 +2,32 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 from urllib.parse import quote, urlencode
 
 from django.db import DEFAULT_DB_ALIAS, Error, connections, transaction
 
 from ._errors import InvalidInput
 from ._grant import Grant, GrantSet
-from ._sql import Plan, Statement
+from ._sql import Plan, execute
 
 __all__ = ["atomic", "url"]
 
 # These OPTIONS are for Django or its driver, and say nothing of where or how to connect.
 _NOT_FOR_THE_SERVER = {
     "assume_role",
+    "charset",
     "client_encoding",
+    "collation",
     "context",
     "cursor_factory",
+    "init_command",
     "isolation_level",
     "pool",
     "prepare_threshold",
     "server_side_binding",
+    "sql_mode",
+    "use_unicode",
 }
 
 
@@ -32,45 +38,61 @@ def atomic(grant: Grant | GrantSet, using: str | None = None) -> Iterator[None]:
     The first one of a grant enters the fence. ``Stale`` means that a newer grant has entered, and
     that nothing was written. Nothing stays on the connection afterwards.
 
-    Inside another ``atomic``, as under ``ATOMIC_REQUESTS``, this is a savepoint, and the grant must
-    have entered before: ``grant.enter(fencepost.django.url())``.
+    Inside another ``atomic``, as under ``ATOMIC_REQUESTS``, this is a savepoint. Except in SQLite,
+    the grant must then have entered before: ``grant.enter(fencepost.django.url())``.
     """
     using = using or DEFAULT_DB_ALIAS
     connection = connections[using]
-    plan = Plan(grant, connection.vendor, ("django", using), "%(sequencer)s")
+    outer = getattr(connection, "_fencepost_sequencers", ())
+    plan = Plan(grant, connection.vendor, ("django", using), "%(sequencer)s", outer)
     with plan.translating(Error):
         if plan.must_enter() and connection.get_autocommit():
             with transaction.atomic(using):
-                _execute(using, plan.entering())
+                execute(connection, plan.entering())
             plan.entered()
-        with transaction.atomic(using):
-            _execute(using, plan.presenting())
-            yield
+        connection._fencepost_sequencers = plan.sequencers
+        try:
+            with transaction.atomic(using):
+                execute(connection, plan.presenting())
+                yield
+        finally:
+            connection._fencepost_sequencers = outer
+            _withdraw(connection, plan)
 
 
-def _execute(using: str, statements: list[Statement]) -> None:
-    with connections[using].cursor() as cursor:
-        for sql, parameters in statements:
-            cursor.execute(sql, parameters or None)
+def _withdraw(connection: Any, plan: Plan) -> None:
+    """Through the driver, since Django runs nothing in a transaction that has failed."""
+    if plan.withdrawing() and connection.connection is not None:
+        try:
+            execute(connection.connection, plan.withdrawing())
+        except connection.Database.Error:
+            # It may still present the grant, so no one else must get it.
+            connection.close()
 
 
 def url(using: str | None = None) -> str:
-    """The URL of a Postgres database in ``settings.DATABASES``, with its password.
+    """The URL of a Postgres or MySQL database in ``settings.DATABASES``, with its password.
 
     Pass it to ``fencepost.open`` or ``Grant.enter``.
     """
     connection = connections[using or DEFAULT_DB_ALIAS]
-    if connection.vendor != "postgresql":
-        raise InvalidInput(
-            f"cannot make a URL from the settings of a {connection.vendor} database\n"
-            "  pass the store's URL to fencepost.open()"
-        )
     settings = connection.settings_dict
     options = {
         name: value
         for name, value in settings["OPTIONS"].items()
         if name not in _NOT_FOR_THE_SERVER and value is not None
     }
+    if connection.vendor == "postgresql":
+        return _postgres_url(settings, options)
+    if connection.vendor == "mysql":
+        return _mysql_url(settings, options)
+    raise InvalidInput(
+        f"cannot make a URL from the settings of a {connection.vendor} database\n"
+        "  pass the store's URL to fencepost.open()"
+    )
+
+
+def _postgres_url(settings: dict[str, Any], options: dict[str, Any]) -> str:
     # The same one wins as in Django.
     if settings["NAME"]:
         options.setdefault("dbname", settings["NAME"])
@@ -78,3 +100,17 @@ def url(using: str | None = None) -> str:
         if settings[name]:
             options[name.lower()] = settings[name]
     return "postgresql://?" + urlencode(options, quote_via=quote)
+
+
+def _mysql_url(settings: dict[str, Any], options: dict[str, Any]) -> str:
+    """An option that the library does not know is passed on, for it to refuse."""
+    options |= {f"ssl-{name}": file for name, file in options.pop("ssl", {}).items()}
+    host = settings["HOST"] or "localhost"
+    if host.startswith("/"):
+        options["socket"], host = host, "localhost"
+    host = f"[{host}]" if ":" in host else host
+    user, password, name = (
+        quote(settings[key], safe="") for key in ("USER", "PASSWORD", "NAME")
+    )
+    query = urlencode(options, quote_via=quote)
+    return f"mysql://{user}:{password}@{host}:{settings['PORT'] or 3306}/{name}?{query}"

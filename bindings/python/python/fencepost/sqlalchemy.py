@@ -13,14 +13,14 @@ from contextlib import (
 )
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from sqlalchemy import Connection, Engine, make_url, text
+from sqlalchemy import Connection, Engine, event, make_url, text
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 from . import _options
 from ._errors import InvalidInput
 from ._grant import Grant, GrantSet
-from ._sql import Plan, Statement
+from ._sql import Plan, Statement, execute
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import (
@@ -74,7 +74,7 @@ def _transaction(
         with plan.translating(DBAPIError):
             _enter(source, plan)
             with source.begin():
-                _execute(source, plan.presenting())
+                _present(source, plan, stack)
                 yield source
 
 
@@ -116,7 +116,7 @@ async def _transaction_async(
         with plan.translating(DBAPIError):
             await source.run_sync(_enter, plan)
             async with source.begin():
-                await source.run_sync(_execute, plan.presenting())
+                await source.run_sync(_present, plan, stack)
                 yield source
 
 
@@ -128,19 +128,55 @@ def _plan(source: Connection | Session, grant: Grant | GrantSet) -> Plan:
 def _enter(source: Connection | Session, plan: Plan) -> None:
     if plan.must_enter():
         with source.begin():
-            _execute(source, plan.entering())
+            _execute(_connection(source), plan.entering())
         plan.entered()
 
 
-def _execute(source: Connection | Session, statements: list[Statement]) -> None:
+def _present(
+    source: Connection | Session, plan: Plan, stack: ExitStack | AsyncExitStack
+) -> None:
+    connection = _connection(source)
+
+    def withdraw(_: Connection) -> None:
+        if not connection.invalidated:
+            try:
+                execute(connection.connection, plan.withdrawing())
+            except BaseException as error:
+                # It may still present the grant, so no one else must get it.
+                connection.invalidate(error)
+                raise
+
+    # A session flushes just before these events, and gives its connection back right after.
+    for ending in ("commit", "rollback") if plan.withdrawing() else ():
+        event.listen(connection, ending, withdraw)
+        stack.callback(event.remove, connection, ending, withdraw)
+    _execute(connection, plan.presenting())
+
+
+def _connection(source: Connection | Session) -> Connection:
     connection = source.connection() if isinstance(source, Session) else source
-    if getattr(connection.connection.dbapi_connection, "autocommit", False) is True:
+    if _autocommits(connection):
         raise InvalidInput(
             "a connection in AUTOCOMMIT has no transaction to fence\n"
-            '  use execution_options(isolation_level="READ COMMITTED")'
+            "  give it another isolation_level, with execution_options()"
         )
-    for sql, parameters in statements:
-        connection.execute(text(sql), parameters)
+    return connection
+
+
+def _autocommits(connection: Connection) -> bool:
+    driver: Any = connection.connection.driver_connection
+    if connection.dialect.name == "sqlite":
+        # A program may turn the driver's transactions off, and send BEGIN itself.
+        if driver.in_transaction or driver.isolation_level is None:
+            return not driver.in_transaction
+    elif hasattr(driver, "get_autocommit"):
+        return bool(driver.get_autocommit())
+    return getattr(connection.connection.dbapi_connection, "autocommit", False) is True
+
+
+def _execute(connection: Connection, statements: list[Statement]) -> None:
+    for sql, *parameters in statements:
+        connection.execute(text(sql), *parameters)
 
 
 def _store_url(rendered: str) -> str:
