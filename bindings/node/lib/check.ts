@@ -2,6 +2,7 @@
 // No message repeats a value, since a URL in the wrong place may hold a password.
 
 import { fileURLToPath } from "node:url";
+import { isGeneratorFunction } from "node:util/types";
 
 import { outOfRange, wrongType } from "./errors.js";
 
@@ -55,9 +56,11 @@ export const token: Check<string> = (value, name) => {
   return text(value, name);
 };
 
-export const signal: Check<AbortSignal> = (value, name) => {
+/** `null` is no signal, as in `fetch`. */
+export const signal: Check<AbortSignal | undefined> = (value, name) => {
+  if (value === null) return undefined;
   // Not `instanceof`: test runners give each test its own globals.
-  if (typeof (value as AbortSignal | null)?.throwIfAborted !== "function") {
+  if (typeof (value as AbortSignal).throwIfAborted !== "function") {
     throw expected(name, "an AbortSignal", value);
   }
   return value as AbortSignal;
@@ -65,6 +68,8 @@ export const signal: Check<AbortSignal> = (value, name) => {
 
 export function callback<F>(value: F | undefined, name: string): F {
   if (typeof value !== "function") throw expected(name, "a function", value);
+  // Its body would run after the release, and a job would count as done.
+  if (isGeneratorFunction(value)) throw wrongType(`${name} must not be a generator function`);
   return value;
 }
 
@@ -99,9 +104,16 @@ export function options<Shape extends Record<string, Check<unknown>>>(
   return checked as Checked<Shape>;
 }
 
+/** A function that was ignored would never run, and its lock would never be released. */
+export function noWork(given: IArguments, instead: string): void {
+  if (Array.prototype.some.call(given, (one) => typeof one === "function")) {
+    throw wrongType(`this call takes no function: ${instead}`);
+  }
+}
+
 /** Sorts out `(work)` and `(options, work)`. */
 export function optionsAndWork<F>(first: unknown, second: F | undefined): [unknown, F] {
   if (typeof first !== "function") return [first, callback(second, "the last argument")];
   if (second !== undefined) throw wrongType("the options must come before the function");
-  return [undefined, first as F];
+  return [undefined, callback(first as F, "the last argument")];
 }

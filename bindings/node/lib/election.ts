@@ -31,6 +31,7 @@ export class Election<P extends Purpose = "correctness"> {
 
   /** Waits to become the leader, and then advertises `value`. Release the grant to resign. */
   async campaign(value: string, options?: WaitOptions): Promise<Grant<P>> {
+    check.noWork(arguments, "await the grant");
     const own = { value: check.text(value, "the value"), ...check.options(options, WAIT) };
     return this.#store.lock(this.name, { ...this.#options, ...own });
   }

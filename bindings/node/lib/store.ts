@@ -73,6 +73,7 @@ export class Store {
     name: string,
     options?: LockOptions<P>,
   ): Promise<Grant<P>> {
+    check.noWork(arguments, "use withLock");
     const { id, value } = await this.#acquire<GrantFields>(acquire.one("one", name, options));
     return new Grant(this, value, new Hold(id));
   }
@@ -105,6 +106,7 @@ export class Store {
     locks: readonly SetMember[] | ReadonlySet<SetMember>,
     options?: LockOptions<P>,
   ): Promise<GrantSet<P>> {
+    check.noWork(arguments, "use withLocks");
     const { id, value } = await this.#acquire<GrantFields[]>(acquire.all(locks, options));
     return new GrantSet(this, value, new Hold(id));
   }
@@ -169,6 +171,7 @@ export class Store {
     name: string,
     options?: Omit<LockOptions<P>, "maxHold">,
   ): Promise<DetachedGrant<P>> {
+    check.noWork(arguments, "await the grant");
     const { request, signal } = acquire.one("detached", name, options);
     const undo = (_: number, { handle }: GrantFields & { handle: string }): Promise<unknown> =>
       native.call(this.#id, { release: handle });

@@ -11,7 +11,7 @@ export interface WaitOptions {
   /** Reject with `BUSY` after this many milliseconds. 0 does not wait. By default there is no limit. */
   wait?: number | undefined;
   /** Ends the wait, leaves the queue and rejects with the signal's reason. It never ends a grant. */
-  signal?: AbortSignal | undefined;
+  signal?: AbortSignal | null | undefined;
 }
 
 /** How a lock is held. With neither option it is exclusive. Only exclusive grants enter a fence. */

@@ -37,6 +37,12 @@ test("a wrong argument is a TypeError or RangeError, and acquires nothing", asyn
     () => store.election("a", { shared: true }),
     () => grant.enter(),
     () => grant.transaction({ query() {} }, work),
+    () => store.lock("b", {}, work),
+    () => store.lockAll(["b"], {}, work),
+    () => store.acquireDetached("b", {}, work),
+    () => store.election("b").campaign("me", {}, work),
+    () => store.withLock("b", function* () {}),
+    () => store.once("b", { key: "k" }, async function* () {}),
     () => file.write({}),
     () => fence(`${folder}/file`).reset("embedded"),
   ];

@@ -113,6 +113,11 @@ describe("locks", { concurrency: true }, () => {
     });
   });
 
+  test("a signal of null is none, as in fetch", async (t) => {
+    const { store } = await site(t);
+    assert.equal(await store.withLock("a", { signal: null }, (grant) => grant.isHeld()), true);
+  });
+
   test("an abort that comes just after the grant gives it back", async (t) => {
     const { store, node } = await site(t);
     for (const method of ["lock", "acquireDetached"]) {
