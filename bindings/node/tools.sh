@@ -5,5 +5,13 @@
 target=$(cd ../.. && realpath -m "${CARGO_TARGET_DIR:-target}")
 
 install_tools() {
-    [[ node_modules/.package-lock.json -nt package-lock.json ]] || npm ci --include=dev --dry-run=false >&2
+    [[ node_modules/.package-lock.json -nt package-lock.json ]] ||
+        npm ci --include=dev --ignore-scripts --dry-run=false >&2
+}
+
+# Its own install script would download a binary from GitHub. This takes Node's local headers.
+build_better_sqlite3() {
+    [[ -f node_modules/better-sqlite3/build/Release/better_sqlite3.node ]] ||
+        CFLAGS=-O0 CXXFLAGS=-O0 npm_config_nodedir=$(node -p 'path.resolve(process.execPath, "../..")') \
+            npm --prefix node_modules/better-sqlite3 run build-release >/dev/null
 }

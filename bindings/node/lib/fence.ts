@@ -2,6 +2,7 @@ import { isAbsolute } from "node:path";
 
 import * as check from "./check.js";
 import * as decode from "./decode.js";
+import { outOfRange } from "./errors.js";
 import * as native from "./native.js";
 import { Store } from "./store.js";
 
@@ -18,6 +19,33 @@ export interface Mark {
 export interface WriteOptions {
   /** A file's permissions, such as `0o644`. By default those of the file replaced, else `0o600`. */
   mode?: number | undefined;
+  /** An object's media type. By default that of the object replaced, else the usual one for its name. */
+  contentType?: string | undefined;
+}
+
+/** A `Buffer`, named so that a project without Node's own types compiles. */
+type Bytes = typeof globalThis extends { Buffer: { alloc(size: number): infer B } }
+  ? B
+  : Uint8Array;
+
+/** A statement that a guard checks. */
+export type Statement = "insert" | "update" | "delete";
+
+/** The options of `guard`, for a table that is in use. */
+export interface GuardOptions {
+  /** Check only these statements, and let the others through. By default all three. */
+  on?: Statement | readonly Statement[] | undefined;
+  /** Log the writes that would be refused, and refuse none. */
+  audit?: boolean | undefined;
+}
+
+/** A guarded table. */
+export interface TableGuard {
+  table: string;
+  /** The template of its locks. */
+  lock: string;
+  on: Statement[];
+  audit: boolean;
 }
 
 /** The fence of a path or URL, as the command line reads it. Nothing is connected or created yet. */
@@ -25,7 +53,12 @@ export function fence(target: string | URL): Fence {
   return new Fence(target);
 }
 
-/** The check at a resource that refuses a stale holder. A holder needs only its grant's `enter`. */
+/**
+ * The check at a resource that refuses a stale holder. A holder needs only its grant's `enter`.
+ *
+ * Every call on a SQLite file is refused while this process has that file open, since two copies
+ * of SQLite in one process can corrupt it. Await such a call before you open the file.
+ */
 export class Fence {
   readonly #target: string;
 
@@ -75,13 +108,24 @@ export class Fence {
     await store.call({ fence: [this.#target, { reset }] });
   }
 
+  /** Creates or upgrades the fence's own tables and routines in a database. */
+  async install(): Promise<void> {
+    await this.#call("install");
+  }
+
   /**
-   * Makes a Postgres table refuse writes without the row's lock, and installs the fence if it is
+   * Makes a table refuse writes without the row's lock, and installs the fence if it is
    * missing. `lock` is a name, with columns in braces for a lock per row: `cert:{domain}`.
    */
-  async guard(table: string, lock: string): Promise<void> {
-    const guard = { table: check.text(table, "the table"), lock: check.text(lock, "the lock") };
-    await this.#call({ guard });
+  async guard(table: string, lock: string, options?: GuardOptions): Promise<void> {
+    const names = { table: check.text(table, "the table"), lock: check.text(lock, "the lock") };
+    const { on, audit = false } = check.options(options, { on: statements, audit: check.flag });
+    await this.#call({ guard: { ...names, on, audit } });
+  }
+
+  /** The guarded tables, by name. */
+  async guards(): Promise<TableGuard[]> {
+    return this.#call("guards");
   }
 
   /** Undoes `guard`. The marks stay. */
@@ -118,6 +162,20 @@ export class Entered {
     this.sequencer = sequencer;
   }
 
+  /** The content, or `null` if there is none yet. It must be under 2 GiB. It can be `STALE` too. */
+  read(): Promise<Bytes | null>;
+  read(
+    encoding: "utf8" | "utf-8" | "utf16le" | "latin1" | "base64" | "hex",
+  ): Promise<string | null>;
+  async read(encoding?: BufferEncoding): Promise<Uint8Array | string | null> {
+    if (encoding !== undefined && !Buffer.isEncoding(check.text(encoding, "the encoding"))) {
+      throw outOfRange('the encoding must be one that Buffer knows, such as "utf8"');
+    }
+    const read = { sequencer: this.sequencer };
+    const content = await native.call<Buffer | null>(0, { fence: [this.#target, { read }] });
+    return content && encoding ? content.toString(encoding) : content;
+  }
+
   /** Replaces the target. A stream takes constant memory, and if it fails nothing is published. */
   async write(
     content: string | Uint8Array | AsyncIterable<string | Uint8Array>,
@@ -137,7 +195,8 @@ export class Entered {
   }
 
   #writer(options: unknown): object {
-    return { sequencer: this.sequencer, ...check.options(options, { mode: check.count }) };
+    const shape = { mode: check.count, contentType: check.text };
+    return { sequencer: this.sequencer, ...check.options(options, shape) };
   }
 
   async #writeStream(content: AsyncIterable<unknown>, writeStream: object): Promise<void> {
@@ -156,6 +215,10 @@ export class Entered {
       await Promise.allSettled([reply, native.call(id, "close")]);
     }
   }
+}
+
+function statements(value: unknown, name: string): string {
+  return Array.from([value].flat(), (one) => check.text(one, name)).join();
 }
 
 function bytes(content: unknown): Buffer {

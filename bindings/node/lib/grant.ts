@@ -64,14 +64,15 @@ export class GrantBase<P extends Purpose = "correctness"> {
       return new Fence(target).enterFrom(sequencer, this.#store.isDefault);
     }
     const driver = sql.driverOf(target);
-    this.#store.requireNamed("a fence on the network");
+    if (!driver.isLocal) this.#store.requireNamed("a fence on the network");
     await driver.enter(target, sequencer);
     (this.#databases ??= new WeakSet()).add(target);
   }
 
   /**
-   * Runs `work` in a fenced transaction on a node-postgres `Pool` or `Client`, having entered the
-   * fence. It commits if `work` resolves, and rolls back if not. Nothing stays on the connection.
+   * Runs `work` in a fenced transaction on your own pool or connection, having entered the
+   * fence. It commits if `work` succeeds, and rolls back if not. Nothing stays on the connection.
+   * On SQLite, `work` must not be async.
    *
    * Rejects with `STALE` if a newer grant has entered, and with `OUTCOME_UNKNOWN` if the
    * connection broke during the commit.

@@ -2,7 +2,16 @@
 
 export { open, Store } from "./store.js";
 export { FencepostError, type ErrorCode } from "./errors.js";
-export { fence, type Entered, type Fence, type Mark, type WriteOptions } from "./fence.js";
+export { fence } from "./fence.js";
+export type {
+  Entered,
+  Fence,
+  GuardOptions,
+  Mark,
+  Statement,
+  TableGuard,
+  WriteOptions,
+} from "./fence.js";
 export type { Election, ElectionOptions } from "./election.js";
 export type { Attempt, DetachedGrant, Grant, GrantSet, HeldGrant } from "./grant.js";
 export type { Database, IsolationLevel, TransactionOptions, Work } from "./sql/index.js";

@@ -10,8 +10,10 @@ interface Session {
   remaining(grant: number): number | string;
 }
 
+type OnReply = (id: number, ok: boolean, json: string, content: Buffer | null) => void;
+
 interface Addon {
-  Session: new (onReply: (id: number, ok: boolean, json: string) => void) => Session;
+  Session: new (onReply: OnReply) => Session;
 }
 
 /** A call in progress. Its id also names the store or grant that it opens. */
@@ -22,7 +24,8 @@ export interface Call<T> {
 
 interface Pending {
   keepAlive: boolean;
-  settle(ok: boolean, json: string): void;
+  resolve(value: never): void;
+  reject(error: NativeError): void;
 }
 
 const addon: Addon = require(`./fencepost.${process.platform}-${process.arch}.node`);
@@ -32,11 +35,12 @@ const { port1: keepAlivePort } = new MessageChannel();
 let keptAlive = 0;
 let lastId = 0;
 
-const session = new addon.Session((id, ok, json) => {
+const session = new addon.Session((id, ok, json, content) => {
   const call = pending.get(id);
   pending.delete(id);
   if (call?.keepAlive && --keptAlive === 0) keepAlivePort.unref();
-  call?.settle(ok, json);
+  if (ok) call?.resolve((content ?? JSON.parse(json)) as never);
+  else call?.reject(JSON.parse(json));
 });
 
 export function start<T>(
@@ -47,11 +51,9 @@ export function start<T>(
   const id = ++lastId;
   session.call(id, subject, JSON.stringify(request), bytes);
   if (keepAlive && keptAlive++ === 0) keepAlivePort.ref();
-  const reply = new Promise<T>((resolve, reject) => {
-    const settle = (ok: boolean, json: string): void =>
-      ok ? resolve(JSON.parse(json)) : reject(JSON.parse(json));
-    pending.set(id, { keepAlive, settle });
-  });
+  const reply = new Promise<T>((resolve, reject) =>
+    pending.set(id, { keepAlive, resolve, reject }),
+  );
   // Made in a promise job, the error's stack shows the functions that await it.
   return { id, reply: reply.catch(raise) };
 }

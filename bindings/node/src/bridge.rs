@@ -1,13 +1,13 @@
 //! Runs the calls of one JavaScript thread, and keeps what they leave open.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 use std::time::Duration;
 use std::{fmt, mem};
 
 use fencepost::{Error, Observer, Result, Store};
 use napi::Status;
-use napi::bindgen_prelude::FnArgs;
+use napi::bindgen_prelude::{Buffer, FnArgs};
 use napi::threadsafe_function::{
     ThreadsafeFunction, ThreadsafeFunctionCallMode, UnknownReturnValue,
 };
@@ -29,8 +29,8 @@ const CANCEL_LIMIT: Duration = Duration::from_millis(250);
 
 pub(crate) type Id = i64;
 
-/// A call's id, whether it succeeded, and its result or error.
-type Reply = FnArgs<(Id, bool, String)>;
+/// A call's id, whether it succeeded, its result or error, and the content that it read.
+type Reply = FnArgs<(Id, bool, String, Option<Buffer>)>;
 /// It is weak: JavaScript decides which calls keep the process alive.
 pub(crate) type Replies = ThreadsafeFunction<Reply, UnknownReturnValue, Reply, Status, false, true>;
 
@@ -66,6 +66,7 @@ impl Bridge {
             id,
             subject,
             bridge: self.clone(),
+            content: OnceLock::new(),
             outcome: None,
             _running: self.running.subscribe(),
         };
@@ -120,6 +121,7 @@ pub(crate) struct Call {
     pub(crate) id: Id,
     pub(crate) subject: Id,
     pub(crate) bridge: Arc<Bridge>,
+    pub(crate) content: OnceLock<Vec<u8>>,
     outcome: Option<Result<Value, Value>>,
     _running: watch::Receiver<()>,
 }
@@ -157,7 +159,8 @@ impl Drop for Call {
             Err(json!({ "code": "OUTCOME_UNKNOWN", "message": message }))
         });
         let (Ok(value) | Err(value)) = &outcome;
-        let reply = (self.id, outcome.is_ok(), value.to_string());
+        let content = self.content.take().map(Buffer::from);
+        let reply = (self.id, outcome.is_ok(), value.to_string(), content);
         if let Some(replies) = &*locked(&self.bridge.replies) {
             replies.call(reply.into(), ThreadsafeFunctionCallMode::NonBlocking);
         }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use fencepost::fence::{self, Entered, Fence, PostgresFence};
+use fencepost::fence::{self, Entered, Fence, TableGuard};
 use fencepost::{Error, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -11,9 +11,11 @@ use tokio::io::{AsyncWriteExt, DuplexStream, duplex};
 use tokio::sync::Mutex;
 
 use crate::bridge::Call;
-use crate::view;
+use crate::{sqlite, view};
 
 const UPLOAD_BUFFER: usize = 256 * 1024;
+/// The limit of Node's own `readFile`.
+const READ_LIMIT: usize = (1 << 31) - 1;
 
 /// Where JavaScript puts the chunks of a stream.
 pub(crate) type Upload = Arc<Mutex<DuplexStream>>;
@@ -25,24 +27,41 @@ pub(crate) enum Action {
     Marks,
     Warnings,
     Reset { lock: Option<String> },
-    Guard { table: String, lock: String },
+    Install,
+    Guard(Guard),
+    Guards,
     Unguard { table: String },
     Enter { sequencer: String, local_only: bool },
     Resume { sequencer: String },
+    Read { sequencer: String },
     Write(Writer),
     WriteStream(Writer),
     Copy(Writer, String),
 }
 
 #[derive(Deserialize)]
+pub(crate) struct Guard {
+    table: String,
+    lock: String,
+    on: Option<String>,
+    audit: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Writer {
     sequencer: String,
     mode: Option<u32>,
+    content_type: Option<String>,
 }
 
 impl Action {
     pub(crate) async fn execute(self, call: &Call, target: &str, bytes: &[u8]) -> Result<Value> {
         let fence = fence::open(target)?;
+        let _turn = match fence.kind() {
+            "sqlite" => Some(sqlite::take_turn(target).await?),
+            _ => None,
+        };
         match self {
             Self::Probe => fence.probe().await?,
             Self::Marks => return Ok(fence.marks().await?.iter().map(view::mark).collect()),
@@ -51,11 +70,13 @@ impl Action {
                 let issuer = call.store()?.issuer().await?;
                 fence.reset(issuer, lock.as_deref()).await?;
             }
-            Self::Guard { table, lock } => {
-                let database = postgres(&*fence, target).await?;
-                database.guard(&table, &lock).await?;
+            Self::Install => fence.tables()?.install().await?,
+            Self::Guard(guard) => fence.tables()?.guard(&guard.parse()?).await?,
+            Self::Guards => {
+                let guards = fence.tables()?.guards().await?;
+                return Ok(guards.iter().map(view::table_guard).collect());
             }
-            Self::Unguard { table } => postgres(&*fence, target).await?.unguard(&table).await?,
+            Self::Unguard { table } => fence.tables()?.unguard(&table).await?,
             Self::Enter { local_only, .. } if local_only && !fence.is_local() => {
                 return Err(Error::invalid(
                     "a fence on the network has no default store, since other hosts could not share this user's own file",
@@ -64,6 +85,16 @@ impl Action {
             }
             Self::Enter { sequencer, .. } => drop(fence.enter(&sequencer.parse()?).await?),
             Self::Resume { sequencer } => drop(fence.resume(&sequencer.parse()?).await?),
+            Self::Read { sequencer } => {
+                let entered = fence.resume(&sequencer.parse()?).await?;
+                let Some(content) = entered.read().await? else {
+                    return Ok(Value::Null);
+                };
+                if content.len() > READ_LIMIT {
+                    return Err(Error::invalid("read() takes less than 2 GiB"));
+                }
+                let _ = call.content.set(content);
+            }
             Self::Write(writer) => writer.resume(&*fence).await?.write(bytes).await?,
             Self::WriteStream(writer) => {
                 let (upload, mut content) = duplex(UPLOAD_BUFFER);
@@ -88,15 +119,21 @@ impl Writer {
         if let Some(mode) = self.mode {
             entered.set_mode(mode)?;
         }
+        if let Some(content_type) = &self.content_type {
+            entered.set_content_type(content_type)?;
+        }
         Ok(entered)
     }
 }
 
-async fn postgres(fence: &dyn Fence, url: &str) -> Result<PostgresFence> {
-    if fence.kind() != "postgres" {
-        return Err(Error::invalid("this fence is not a Postgres database"));
+impl Guard {
+    fn parse(&self) -> Result<TableGuard> {
+        let guard = TableGuard::new(&self.table, &self.lock).audit(self.audit);
+        Ok(match &self.on {
+            Some(statements) => guard.on(statements.parse()?),
+            None => guard,
+        })
     }
-    PostgresFence::connect(url).await
 }
 
 /// Passes on a chunk, or with `None` the end. False if the write has stopped reading.

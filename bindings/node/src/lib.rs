@@ -11,6 +11,7 @@ mod jobs;
 mod locks;
 mod process;
 mod request;
+mod sqlite;
 mod view;
 
 use std::sync::Arc;

@@ -102,7 +102,7 @@ impl Acquire {
                 let grant = describe(named).acquire_detached(wait).await?;
                 Ok(view::detached(&grant))
             }
-            How::Once(named, job) => job.begin(call, describe(named), wait).await,
+            How::Once(named, job) => Box::pin(job.begin(call, describe(named), wait)).await,
         }
     }
 

@@ -12,7 +12,7 @@ use crate::bridge::{Call, closed};
 use crate::fences::{self, Action};
 use crate::held::{self, Ending};
 use crate::locks::Acquire;
-use crate::view;
+use crate::{sqlite, view};
 
 /// Grouped by the subject of the call.
 #[derive(Deserialize)]
@@ -50,8 +50,11 @@ impl Request {
     pub(crate) async fn execute(self, call: &Call, bytes: Vec<u8>) -> Result<Value> {
         let (bridge, subject) = (&call.bridge, call.subject);
         Ok(match self {
-            Self::Open(url) => open(call, url).await?,
-            Self::Fence(target, action) => action.execute(call, &target, &bytes).await?,
+            Self::Open(url) => Box::pin(open(call, url)).await?,
+            Self::Fence(target, action) => {
+                // Boxed, so that the task of every other call is not as large.
+                Box::pin(action.execute(call, &target, &bytes)).await?
+            }
             Self::Close => {
                 bridge.observers.remove(subject);
                 bridge.uploads.remove(subject);
@@ -133,7 +136,7 @@ async fn open(call: &Call, url: Option<String>) -> Result<Value> {
         Some(url) => Some(url),
         None => Store::configured_url()?,
     };
-    let store = Store::open(url.as_deref().unwrap_or("embedded")).await?;
+    let store = sqlite::open_store(url.as_deref().unwrap_or("embedded")).await?;
     let reply = json!({ "name": store.to_string(), "isDefault": url.is_none() });
     call.bridge.stores.insert(call.id, store);
     Ok(reply)

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use fencepost::fence::Mark;
+use fencepost::fence::{Mark, TableGuard};
 use fencepost::once::{Attempt, JobCheck, JobRecord, JobSummary, Period, Settled};
 use fencepost::{Contender, ContenderState, Detached, Error, ErrorKind, Guard, Mode, Sequencer};
 use serde_json::{Value, json};
@@ -87,6 +87,15 @@ pub(crate) fn mark(mark: &Mark) -> Value {
         "lock": mark.lock(),
         "issuer": mark.issuer().to_string(),
         "token": mark.token().map(|token| token.to_string()),
+    })
+}
+
+pub(crate) fn table_guard(guard: &TableGuard) -> Value {
+    json!({
+        "table": guard.table(),
+        "lock": guard.template(),
+        "on": Vec::from_iter(guard.statements().names()),
+        "audit": guard.is_audit(),
     })
 }
 

@@ -7,7 +7,7 @@ import { pathToFileURL } from "node:url";
 
 import { fence } from "../dist/index.js";
 import { freePort } from "./servers.js";
-import { child, COMMAND, SHORT_TTL, site, until } from "./support.js";
+import { child, COMMAND, SHORT_TTL, site, until, untilPaused } from "./support.js";
 
 const read = (path) => readFileSync(path, "utf8");
 
@@ -22,7 +22,7 @@ describe("fences", { concurrency: true }, () => {
         console.log(grant.isHeld(), grant.signal.reason.code);
         await file.write("stale").catch((error) => console.log(error.code));
       }).catch((error) => console.log(error.code));`);
-    await until(() => read(`/proc/${paused.pid}/stat`).includes(") T "));
+    await untilPaused(paused);
     await store.withLock("cert", async (grant) => {
       const file = await grant.enter(`${folder}/cert.pem`);
       await file.write(`${read(`${folder}/cert.pem`)}, second`);
@@ -76,6 +76,22 @@ describe("fences", { concurrency: true }, () => {
       await new Promise(() => {});
     }
     await assert.rejects(file.write(stalled()), { code: "STALE" });
+  });
+
+  test("a read gives nothing, bytes or text, until a newer grant enters", async (t) => {
+    const { store, folder } = await site(t, "memory:");
+    const enter = () => store.withLock("a", (grant) => grant.enter(`${folder}/data`));
+    const file = await enter();
+    assert.deepEqual([await file.read(), await file.read("utf8")], [null, null]);
+    await file.write("");
+    assert.deepEqual([await file.read(), await file.read("utf8")], [Buffer.of(), ""]);
+    await file.write(Buffer.of(0, 255));
+    assert.deepEqual([await file.read(), await file.read("hex")], [Buffer.of(0, 255), "00ff"]);
+    await assert.rejects(file.read("klingon"), RangeError);
+    await assert.rejects(file.write("", { contentType: "text/plain" }), RangeError);
+    await assert.rejects(fence(`${folder}/data`).guards(), RangeError);
+    await enter();
+    await assert.rejects(file.read(), { code: "STALE" });
   });
 
   test("a relative path stays the same file after a change of directory", async (t) => {

@@ -26,3 +26,7 @@ test("the guide's examples work", async (t) => {
 test("the package's own example works", async (t) => {
   assert.equal((await runExamples(t, "README.md")).cert, "the new certificate");
 });
+
+test("the example in the project's README works", async (t) => {
+  assert.equal((await runExamples(t, "../../README.md")).cert, "fresh");
+});

@@ -1,13 +1,12 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import { describe, test } from "node:test";
 
 import pg from "pg";
 
 import { fence } from "../dist/index.js";
-import { database, SHORT_TTL, site, until } from "./support.js";
+import { database, SHORT_TTL, site, untilPaused } from "./support.js";
 
 const ADD = "UPDATE counters SET n = n + 1 WHERE name = 'a'";
 
@@ -40,7 +39,7 @@ describe("fenced transactions", { concurrency: true }, () => {
         const write = (db) => db.query("UPDATE counters SET n = 100 WHERE name = 'a'");
         await store.withLock("counter:a", { ttl: ${SHORT_TTL} }, async (grant) => { ${work} })
           .catch((error) => console.log(error.code));`);
-      await until(() => readFileSync(`/proc/${paused.pid}/stat`).includes(") T "));
+      await untilPaused(paused);
       await store.withLock("counter:a", (grant) => grant.transaction(pool, (db) => db.query(ADD)));
       paused.kill("SIGCONT");
       // A commit that is sent into a connection that has ended gets no answer.

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { execFile, spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { mkdirSync, mkdtempSync, rmSync, symlinkSync } from "node:fs";
+import { mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
@@ -31,7 +31,7 @@ export function project() {
   const folder = mkdtempSync(join(scratch, "project-"));
   mkdirSync(join(folder, "node_modules"));
   symlinkSync(PACKAGE, join(folder, "node_modules/fencepost"));
-  for (const name of ["pg", "@types"]) {
+  for (const name of ["pg", "mysql2", "better-sqlite3", "@types"]) {
     symlinkSync(join(PACKAGE, "node_modules", name), join(folder, "node_modules", name));
   }
   return folder;
@@ -102,6 +102,10 @@ export async function until(condition) {
     assert(Date.now() < deadline, `still not true: ${condition}`);
     await sleep(20);
   }
+}
+
+export function untilPaused({ pid }) {
+  return until(() => readFileSync(`/proc/${pid}/stat`).includes(") T "));
 }
 
 export async function states(store, prefix) {

@@ -1,6 +1,7 @@
 // The driver for node-postgres. A sequencer comes from the library, and its alphabet needs no quoting.
 
-import { FencepostError, fromNative, wrongType, type NativeError } from "../errors.js";
+import { FencepostError } from "../errors.js";
+import { alreadyInTransaction, fromFence, noFence, unconfirmedCommit } from "./errors.js";
 import type { Driver } from "./index.js";
 
 interface PgClient {
@@ -32,19 +33,14 @@ interface Session {
   isBroken: boolean;
 }
 
-const CODES = new Map<string | undefined, NativeError["code"]>([
-  ["ZF001", "STALE"],
-  ["ZF002", "REFUSED"],
-  ["ZF003", "INVALID_INPUT"],
-  ["ZF004", "UNREACHABLE"],
-  ["ZF005", "UNFIT"],
-]);
 const NO_SUCH_SCHEMA = "3F000";
 
 const clientsInUse = new WeakSet<object>();
 
 /** @internal */
 export const postgres: Driver = {
+  isLocal: false,
+
   accepts: (database) => isPool(database) || "escapeLiteral" in database,
 
   async enter(database, sequencer) {
@@ -52,9 +48,7 @@ export const postgres: Driver = {
     try {
       await borrow(database, ({ client }) => client.query(sql));
     } catch (error) {
-      if ((error as PgError).code !== NO_SUCH_SCHEMA) throw explain(error);
-      const message = "this database has no fence\n  check its name, or guard a table first";
-      throw new FencepostError("UNFIT", message, { cause: error });
+      throw (error as PgError).code === NO_SUCH_SCHEMA ? noFence(error) : explain(error);
     }
   },
 
@@ -113,18 +107,12 @@ async function requireIdle(client: PgClient): Promise<void> {
   if (rows.length > 0) throw alreadyInTransaction();
 }
 
-function alreadyInTransaction(): TypeError {
-  return wrongType("this client is already in a transaction\n  end that first, or pass the pool");
-}
-
 async function commit(session: Session): Promise<void> {
   const wasBroken = session.isBroken;
   const { command } = await session.client.query("COMMIT").catch((cause: PgError) => {
     // Class 08 is a pooler's report of a lost server.
     const isRefusal = /^(?!08|57P)[0-9A-Z]{5}$/.test(cause.code ?? "") && "severity" in cause;
-    if (wasBroken || isRefusal) throw cause;
-    const message = `the commit was not confirmed: ${cause.message}`;
-    throw new FencepostError("OUTCOME_UNKNOWN", message, { cause });
+    throw wasBroken || isRefusal ? cause : unconfirmedCommit(cause);
   });
   if (command !== "COMMIT") {
     const message = "the transaction was rolled back, since one of its statements had failed";
@@ -134,15 +122,12 @@ async function commit(session: Session): Promise<void> {
 
 async function failIfStale(pool: object, present: string): Promise<void> {
   await borrow(pool, ({ client }) => client.query(present)).catch((error: PgError) => {
-    if (CODES.get(error.code) === "STALE") throw explain(error);
+    if (error.code === "ZF001") throw explain(error);
   });
 }
 
-/** Turns the fence's own errors into this package's, and leaves all others as they are. */
 function explain(error: unknown): unknown {
   const { code, message, detail, hint } = Object(error) as PgError;
-  const known = CODES.get(code);
-  if (!known) return error;
-  const lines = [message, detail, hint].flatMap((text) => text?.split("\n") ?? []);
-  return Object.assign(fromNative({ code: known, message: lines.join("\n  ") }), { cause: error });
+  const lines = [message, detail, hint].filter((text) => typeof text === "string");
+  return fromFence(code, lines.join("\n").replaceAll("\n", "\n  "), error);
 }

@@ -1,5 +1,7 @@
 // What the published types accept and refuse. It is compiled, and never run.
 
+import Sqlite from "better-sqlite3";
+import mysql from "mysql2/promise";
 import pg from "pg";
 
 import { open, type Grant } from "../../dist/index.js";
@@ -19,6 +21,11 @@ await grant.transaction(
 );
 await grant.transaction(await pool.connect(), (db) => db satisfies pg.PoolClient);
 await grant.enter(pool);
+await grant.transaction(mysql.createPool(""), (db) => db satisfies mysql.PoolConnection);
+await grant.transaction(await mysql.createConnection(""), (db) => db satisfies mysql.Connection);
+(await grant.transaction(new Sqlite(), (db) => db.prepare("").run())).changes satisfies number;
+(await (await grant.enter("a")).read("utf8")) satisfies string | null;
+(await (await grant.enter("a")).read()) satisfies Buffer | null;
 for await (const leader of store.election("a").observe())
   leader?.token satisfies bigint | null | undefined;
 
