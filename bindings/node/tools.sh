@@ -12,6 +12,6 @@ install_tools() {
 # Its own install script would download a binary from GitHub. This takes Node's local headers.
 build_better_sqlite3() {
     [[ -f node_modules/better-sqlite3/build/Release/better_sqlite3.node ]] ||
-        CFLAGS=-O0 CXXFLAGS=-O0 npm_config_nodedir=$(node -p 'path.resolve(process.execPath, "../..")') \
-            npm --prefix node_modules/better-sqlite3 run build-release >/dev/null
+        CFLAGS=-O0 CXXFLAGS='-O0 -w' npm_config_nodedir=$(node -p 'path.resolve(process.execPath, "../..")') \
+            npm --prefix node_modules/better-sqlite3 run build-release --loglevel=error >/dev/null
 }
