@@ -23,10 +23,8 @@ test("a bucket is both the store and the fence", async (t) => {
   await assert.rejects(older.read(), { code: "STALE" });
 
   const flags = "-q -sf --noproxy * --aws-sigv4 aws:amz:us-east-1:s3 -u tester:open-sesame";
-  const { stdout } = await run("curl", [
-    ...flags.split(" "),
-    ...["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "-w", " as %{content_type}"],
-    `${server.endpoint}/bucket/state`,
-  ]);
+  const args = flags.split(" ").concat("-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD");
+  args.push("-w", " as %{content_type}", `${server.endpoint}/bucket/state`);
+  const { stdout } = await run("curl", args);
   assert.equal(stdout, "first, second as text/x-state");
 });
