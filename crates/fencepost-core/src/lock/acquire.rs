@@ -24,6 +24,7 @@ const SLOW_POLL: Duration = Duration::from_secs(2);
 const MOST_LOSSES_BEFORE_GRANT: u32 = 3;
 
 /// A request for a lock, already checked.
+#[derive(Clone)]
 pub(super) struct Options {
     pub(super) name: Name,
     pub(super) mode: Mode,
@@ -40,6 +41,26 @@ pub(super) struct Grant {
 }
 
 pub(super) async fn acquire(shared: &Shared, options: &Options) -> Result<Grant> {
+    let busy = match wait_for_turn(shared, options).await {
+        Err(error) if error.kind() == ErrorKind::Busy => error,
+        outcome => return outcome,
+    };
+    let has_queue = shared.dispatcher.backend.capabilities().queue.is_ok();
+    if has_queue || options.wait == Some(Duration::ZERO) {
+        return Err(busy);
+    }
+    // Here the lock may be free, and kept for the turn of a waiter that is dead.
+    let last_try = Options {
+        wait: Some(Duration::ZERO),
+        ..options.clone()
+    };
+    match Box::pin(wait_for_turn(shared, &last_try)).await {
+        Err(error) if error.kind() == ErrorKind::Busy => Err(busy),
+        outcome => outcome,
+    }
+}
+
+async fn wait_for_turn(shared: &Shared, options: &Options) -> Result<Grant> {
     let limit = WaitLimit::starting_now(options.wait);
     let (mut losses, mut been_queued, mut outage) = (0, false, None);
     loop {
