@@ -97,6 +97,9 @@ DECLARE
     allowed boolean := require_writer();
 BEGIN
     PERFORM wait_for_turns(ARRAY[_name]);
+    -- A paused waiter may have its grant unread. This comes after that, and makes it read instead.
+    PERFORM pg_notify(l.doorbell, replace(e.id::text, '-', '')) FROM entries e JOIN leases l ON l.id = e.lease
+    WHERE e.id = _id AND l.doorbell IS NOT NULL;
     UPDATE entries SET revoked_at = clock_timestamp() WHERE id = _id AND delay IS NOT NULL AND is_live(_id);
     IF NOT FOUND THEN
         RETURN CASE cardinality(delete_entries(ARRAY[_name], ARRAY[_id], false)) WHEN 0 THEN '"absent"' ELSE '"done"' END;
