@@ -1,6 +1,7 @@
 """Each driver yields `run(grant, *statements)`, which is one transaction, fenced if there is a grant.
 
-Each has one connection, so anything left on it would show.
+Each has one connection, so anything left on it would show. A statement that is a function is
+called at that point of the block.
 """
 
 import asyncio
@@ -25,6 +26,14 @@ import fencepost.sqlalchemy
 import fencepost.sqlite
 
 
+def each(statements):
+    for statement in statements:
+        if callable(statement):
+            statement()
+        else:
+            yield statement
+
+
 @contextlib.contextmanager
 def through_psycopg(database, pooled):
     def configure(connection):
@@ -43,7 +52,7 @@ def through_psycopg(database, pooled):
                 if grant
                 else plain() as got
             ):
-                for sql in statements:
+                for sql in each(statements):
                     getattr(got, "connection", got).execute(sql)
 
         yield run
@@ -56,7 +65,7 @@ def through_async_psycopg(database):
     async def run(grant, *statements):
         fenced = fencepost.psycopg.transaction_async
         async with fenced(pool, grant) if grant else pool.connection() as connection:
-            for sql in statements:
+            for sql in each(statements):
                 await connection.execute(sql)
 
     with contextlib.closing(asyncio.new_event_loop()) as loop:
@@ -85,7 +94,7 @@ def through_sqlalchemy(database, driver, make_source):
             if grant
             else engine.begin() as got
         ):
-            for sql in statements:
+            for sql in each(statements):
                 got.execute(sqlalchemy.text(sql))
 
     yield run
@@ -101,7 +110,7 @@ def through_async_sqlalchemy(database, driver, make_source):
     async def run(grant, *statements):
         fenced = fencepost.sqlalchemy.transaction_async
         async with fenced(source, grant) if grant else engine.begin() as got:
-            for sql in statements:
+            for sql in each(statements):
                 await got.execute(sqlalchemy.text(sql))
 
     with contextlib.closing(asyncio.new_event_loop()) as loop:
@@ -126,7 +135,7 @@ def through_dbapi(database, options):
         with fenced(connection, grant) if grant else contextlib.ExitStack() as plain:
             if not grant:
                 plain.callback(connection.rollback)
-            for sql in statements:
+            for sql in each(statements):
                 connection.cursor().execute(sql)
 
     run.connection, run.fenced = connection, fenced
@@ -162,7 +171,7 @@ def through_django(database):
         with (
             fencepost.django.atomic(grant) if grant else django.db.transaction.atomic()
         ):
-            for sql in statements:
+            for sql in each(statements):
                 connection.cursor().execute(sql)
 
     with contextlib.closing(connection):

@@ -71,8 +71,8 @@ def test_a_paused_holder_cannot_overwrite_a_guarded_table(
                 with fencepost.psycopg.transaction(connection, grant):
                     connection.execute("UPDATE certs SET cert = 'stale' WHERE domain = 'shop'")
                     {in_transaction} and be_paused()
-        except (fencepost.Stale, psycopg.OperationalError) as error:
-            print(isinstance(error, fencepost.Stale), "was lost" in error.__notes__[0])
+        except fencepost.Stale as error:
+            print("Stale", "was lost" in error.__notes__[0])
         """,
         FENCEPOST_STORE=database,
     )
@@ -84,8 +84,7 @@ def test_a_paused_holder_cannot_overwrite_a_guarded_table(
         fencepost.psycopg.transaction(connection, grant),
     ):
         connection.execute("UPDATE certs SET cert = 'fresh' WHERE domain = 'shop'")
-    # An open transaction is in the successor's way, so its connection is ended.
-    assert resume(holder) == [str(not in_transaction), "True"]
+    assert resume(holder) == ["Stale", "True"]
     assert cert() == "fresh"
 
 

@@ -89,6 +89,21 @@ def test_the_urls_of_sqlalchemy_name_the_same_store(postgres):
     assert pathlib.Path("relative.db").exists()
 
 
+def test_sqlalchemys_spellings_mean_what_they_do_there(store, database):
+    url = sqlalchemy.make_url(database).set(query={"options": "-c search_path=app"})
+    assert fencepost.open(url).issuer() == fencepost.open(database).issuer()
+    with store.lock("cert:shop") as grant:
+        grant.enter(url)
+    assert fencepost.fence(url).marks()[0].token == grant.token
+
+    for spelling in ("///./a.db", "///a.db", f"///{pathlib.Path.cwd()}/a.db"):
+        opened = fencepost.open(f"sqlite+aiosqlite:{spelling}")
+        assert opened.issuer() == fencepost.open("sqlite:a.db").issuer()
+    for no_file in ("sqlite:///:memory:", "sqlite+aiosqlite://"):
+        with pytest.raises(fencepost.InvalidInput, match="needs a file"):
+            fencepost.open(no_file)
+
+
 def test_the_default_store_is_the_commands(store, url, monkeypatch):
     embedded = fencepost.open()
     assert embedded.issuer() == fencepost.open("embedded").issuer() != store.issuer()

@@ -6,6 +6,7 @@ from typing import TypeAlias
 from . import _native, _options
 from ._calls import block, run
 from ._records import Mark
+from ._urls import SqlAlchemyUrl, translated
 
 Target: TypeAlias = str | PathLike[str]
 Content: TypeAlias = bytes | bytearray | memoryview | str
@@ -157,6 +158,6 @@ class Fence:
         return f"<fencepost.Fence {self.kind}>"
 
 
-def fence(target: Target) -> Fence:
+def fence(target: Target | SqlAlchemyUrl) -> Fence:
     """The fence of a path or URL, read as the command reads TARGET. Nothing is connected yet."""
-    return Fence(_native.Fence(target))
+    return Fence(_native.Fence(translated(target)))

@@ -12,6 +12,7 @@ from ._errors import InvalidInput, Unfit
 from ._fence import Entered, Target, settings
 from ._options import Duration
 from ._records import Period
+from ._urls import SqlAlchemyUrl, translated
 
 # What `acquire` has returned and no one has released. The garbage collector would release it.
 kept: set[_native.Hold] = set()
@@ -90,7 +91,7 @@ class Grant(Holding):
 
     def enter(
         self,
-        target: Target,
+        target: Target | SqlAlchemyUrl,
         *,
         mode: int | None = None,
         content_type: str | None = None,
@@ -107,7 +108,7 @@ class Grant(Holding):
 
     async def enter_async(
         self,
-        target: Target,
+        target: Target | SqlAlchemyUrl,
         *,
         mode: int | None = None,
         content_type: str | None = None,
@@ -116,9 +117,9 @@ class Grant(Holding):
         return Entered(await run(self._enter(target, mode, content_type)))
 
     def _enter(
-        self, target: Target, mode: int | None, content_type: str | None
+        self, target: Target | SqlAlchemyUrl, mode: int | None, content_type: str | None
     ) -> _native.Call[_native.Entered]:
-        fence = _native.Fence(target)
+        fence = _native.Fence(translated(target))
         return fence.enter(
             self._sequencer_for(fence.is_local), settings(mode, content_type)
         )

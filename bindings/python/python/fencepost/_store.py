@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from datetime import tzinfo
 from functools import partial
-from typing import Literal, NoReturn, Protocol
+from typing import Literal, NoReturn
 
 from . import _native, _options
 from ._admin import Admin
@@ -17,10 +17,7 @@ from ._grant import Grant, GrantSet, no_default_store
 from ._lock import Lock, Once, begun
 from ._options import Duration, Purpose
 from ._records import Detached
-
-
-class SqlAlchemyUrl(Protocol):
-    def render_as_string(self, hide_password: bool) -> str: ...
+from ._urls import SqlAlchemyUrl, translated
 
 
 def open(url: str | SqlAlchemyUrl | None = None) -> Store:
@@ -49,13 +46,7 @@ def _resolve(url: str | SqlAlchemyUrl | None) -> tuple[str, bool]:
             None,
             os.environ.get("_FENCEPOST_DEFAULT_STORE"),
         )
-    if isinstance(url, str):
-        return url, True
-    if not hasattr(url, "render_as_string"):
-        raise _options.wrong_type("url", "a str", url)
-    from .sqlalchemy import _store_url
-
-    return _store_url(url.render_as_string(hide_password=False)), True
+    return _options.text("url", translated(url)), True
 
 
 def _handle(grant: Detached | str) -> str:

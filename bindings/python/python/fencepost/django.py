@@ -1,7 +1,7 @@
 """Fenced transactions for Django, and stores from its settings."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -9,7 +9,7 @@ from django.db import DEFAULT_DB_ALIAS, Error, connections, transaction
 
 from ._errors import InvalidInput
 from ._grant import Grant, GrantSet
-from ._sql import Plan, execute
+from ._sql import PING, Plan, execute
 
 __all__ = ["atomic", "url"]
 
@@ -45,19 +45,38 @@ def atomic(grant: Grant | GrantSet, using: str | None = None) -> Iterator[None]:
     connection = connections[using]
     outer = getattr(connection, "_fencepost_sequencers", ())
     plan = Plan(grant, connection.vendor, ("django", using), "%(sequencer)s", outer)
-    with plan.translating(Error):
-        if plan.must_enter() and connection.get_autocommit():
-            with transaction.atomic(using):
-                execute(connection, plan.entering())
-            plan.entered()
-        connection._fencepost_sequencers = plan.sequencers
-        try:
-            with transaction.atomic(using):
-                execute(connection, plan.presenting())
-                yield
-        finally:
-            connection._fencepost_sequencers = outer
-            _withdraw(connection, plan)
+    commits, driver = connection.get_autocommit(), connection.connection
+    try:
+        with plan.translating(Error):
+            if plan.must_enter() and commits:
+                with transaction.atomic(using):
+                    execute(connection, plan.entering())
+                plan.entered()
+            connection._fencepost_sequencers = plan.sequencers
+            try:
+                with transaction.atomic(using):
+                    if commits:
+                        # Ahead of the block's own hooks, whose errors undo nothing.
+                        connection.on_commit(plan.committed)
+                    execute(connection, plan.presenting())
+                    yield
+                    if plan.needs_ping() and not connection.needs_rollback:
+                        execute(connection, [PING])
+                    plan.commit_may_be_sent = commits
+            finally:
+                connection._fencepost_sequencers = outer
+                _withdraw(connection, plan)
+    except Error as error:
+        if _is_closed(driver) and not plan.has_committed:
+            with plan.explaining_disconnect(error), closing(connection.copy()) as other:
+                other.set_autocommit(False)
+                execute(other, plan.checking())
+        raise
+
+
+def _is_closed(driver: Any) -> bool:
+    """Postgres's drivers have the first attribute, and MySQL's the second."""
+    return bool(getattr(driver, "closed", False) or not getattr(driver, "open", True))
 
 
 def _withdraw(connection: Any, plan: Plan) -> None:

@@ -1,7 +1,9 @@
 """Fenced transactions for MySQL and MariaDB, with PyMySQL or mysqlclient."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from copy import copy
+from traceback import walk_tb
 from typing import Any, Protocol, TypeVar
 
 from . import _options
@@ -17,6 +19,8 @@ _TRANSACTION_IN_PROGRESS = 1568
 class _Connection(Protocol):
     @property
     def Error(self) -> type[Exception]: ...
+    @property
+    def open(self) -> object: ...
     def __hash__(self) -> int: ...
     def cursor(self) -> Any: ...
     def commit(self) -> None: ...
@@ -47,9 +51,11 @@ def transaction(connection: _C, grant: Grant | GrantSet) -> Iterator[_C]:
             execute(connection, [("START TRANSACTION",), *plan.presenting()])
             yield connection
             execute(connection, plan.withdrawing())
+            plan.commit_may_be_sent = True
             connection.commit()
-        except BaseException:
-            _clean_up(connection, plan)
+        except BaseException as error:
+            if not _clean_up(connection, plan) and isinstance(error, connection.Error):
+                _explain_disconnect(connection, plan, error)
             raise
 
 
@@ -63,11 +69,29 @@ def _require_idle(connection: _Connection) -> None:
         raise
 
 
-def _clean_up(connection: _Connection, plan: Plan) -> None:
+def _clean_up(connection: _Connection, plan: Plan) -> bool:
+    """Returns whether the connection still works."""
     try:
         connection.rollback()
         execute(connection, plan.withdrawing())
     except connection.Error:
         # It may still present the grant, so no one else must get it.
-        with suppress(connection.Error):
-            connection.close()
+        # PyMySQL raises at a second close, which would hide this error from the caller.
+        if connection.open:
+            with suppress(connection.Error):
+                connection.close()
+        return False
+    return True
+
+
+def _explain_disconnect(connection: Any, plan: Plan, error: Exception) -> None:
+    # The driver lets the block commit for itself.
+    calls = [frame.f_code.co_name for frame, _ in walk_tb(error.__traceback__)]
+    plan.commit_may_be_sent |= "commit" in calls
+    with plan.explaining_disconnect(error):
+        # mysqlclient cannot open a connection again.
+        if hasattr(connection, "connect"):
+            other = copy(connection)
+            other.connect()
+            with closing(other):
+                execute(other, [("START TRANSACTION",), *plan.checking()])

@@ -12,11 +12,12 @@ from contextlib import (
 from typing import Any, Protocol, TypeVar
 
 from psycopg import AsyncConnection, AsyncCursor, Connection, Cursor, Error
+from psycopg.conninfo import make_conninfo
 from psycopg.pq import TransactionStatus
 
 from . import _options
 from ._grant import Grant, GrantSet
-from ._sql import Plan
+from ._sql import PING, Plan
 
 __all__ = ["transaction", "transaction_async"]
 
@@ -51,18 +52,31 @@ def transaction(
         with source.connection() as pooled, transaction(pooled, grant):
             yield pooled
         return
-    plan = _plan(source, grant)
-    # Not `source.cursor()`, whose class may spell parameters differently.
-    with plan.translating(Error), Cursor(source) as cursor:
-        if plan.must_enter() and _is_idle(source):
+    plan, commits = _plan(source, grant), _is_idle(source)
+    try:
+        # Not `source.cursor()`, whose class may spell parameters differently.
+        with plan.translating(Error), Cursor(source) as cursor:
+            if plan.must_enter() and commits:
+                with source.transaction():
+                    for statement in plan.entering():
+                        cursor.execute(*statement)
+                plan.entered()
             with source.transaction():
-                for statement in plan.entering():
+                for statement in plan.presenting():
                     cursor.execute(*statement)
-            plan.entered()
-        with source.transaction():
-            for statement in plan.presenting():
-                cursor.execute(*statement)
-            yield source
+                yield source
+                if plan.needs_ping() or _has_failed(source):
+                    cursor.execute(*PING)
+                plan.commit_may_be_sent = commits
+    except Error as error:
+        if source.broken:
+            with (
+                plan.explaining_disconnect(error),
+                Connection.connect(_conninfo(source)) as other,
+            ):
+                for statement in plan.checking():
+                    other.execute(*statement)
+        raise
 
 
 @asynccontextmanager
@@ -78,18 +92,29 @@ async def transaction_async(
         async with source.connection() as pooled, transaction_async(pooled, grant):
             yield pooled
         return
-    plan = _plan(source, grant)
-    with plan.translating(Error):
-        async with AsyncCursor(source) as cursor:
-            if plan.must_enter() and _is_idle(source):
+    plan, commits = _plan(source, grant), _is_idle(source)
+    try:
+        with plan.translating(Error):
+            async with AsyncCursor(source) as cursor:
+                if plan.must_enter() and commits:
+                    async with source.transaction():
+                        for statement in plan.entering():
+                            await cursor.execute(*statement)
+                    plan.entered()
                 async with source.transaction():
-                    for statement in plan.entering():
+                    for statement in plan.presenting():
                         await cursor.execute(*statement)
-                plan.entered()
-            async with source.transaction():
-                for statement in plan.presenting():
-                    await cursor.execute(*statement)
-                yield source
+                    yield source
+                    if plan.needs_ping() or _has_failed(source):
+                        await cursor.execute(*PING)
+                    plan.commit_may_be_sent = commits
+    except Error as error:
+        if source.broken:
+            with plan.explaining_disconnect(error):
+                async with await AsyncConnection.connect(_conninfo(source)) as other:
+                    for statement in plan.checking():
+                        await other.execute(*statement)
+        raise
 
 
 def _plan(
@@ -103,3 +128,14 @@ def _plan(
 
 def _is_idle(connection: Connection[Any] | AsyncConnection[Any]) -> bool:
     return connection.info.transaction_status == TransactionStatus.IDLE
+
+
+def _has_failed(connection: Connection[Any] | AsyncConnection[Any]) -> bool:
+    """The block has caught an error. psycopg would end it with no commit and no exception."""
+    status = connection.pgconn.transaction_status
+    return status in (TransactionStatus.INERROR, TransactionStatus.UNKNOWN)
+
+
+def _conninfo(connection: Connection[Any] | AsyncConnection[Any]) -> str:
+    info = connection.info
+    return make_conninfo(info.dsn, password=info.password or None, connect_timeout=5)

@@ -13,14 +13,14 @@ from contextlib import (
 )
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from sqlalchemy import Connection, Engine, event, make_url, text
+from sqlalchemy import Connection, Engine, event, text
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 from . import _options
 from ._errors import InvalidInput
 from ._grant import Grant, GrantSet
-from ._sql import Plan, Statement, execute
+from ._sql import PING, Plan, Statement, execute
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import (
@@ -71,11 +71,15 @@ def _transaction(
                 "source", "an engine, connection or session", source
             )
         plan = _plan(source, grant)
-        with plan.translating(DBAPIError):
-            _enter(source, plan)
-            with source.begin():
-                _present(source, plan, stack)
-                yield source
+        try:
+            with plan.translating(DBAPIError):
+                _enter(source, plan)
+                with source.begin():
+                    _present(source, plan, stack)
+                    yield source
+        except DBAPIError as error:
+            _explain_disconnect(source, plan, error)
+            raise
 
 
 @overload
@@ -113,15 +117,23 @@ async def _transaction_async(
                 "source", "an async engine, connection or session", source
             )
         plan = await source.run_sync(_plan, grant)
-        with plan.translating(DBAPIError):
-            await source.run_sync(_enter, plan)
-            async with source.begin():
-                await source.run_sync(_present, plan, stack)
-                yield source
+        try:
+            with plan.translating(DBAPIError):
+                await source.run_sync(_enter, plan)
+                async with source.begin():
+                    await source.run_sync(_present, plan, stack)
+                    yield source
+        except DBAPIError as error:
+            await source.run_sync(_explain_disconnect, plan, error)
+            raise
+
+
+def _engine(source: Connection | Session) -> Engine:
+    return (source.get_bind() if isinstance(source, Session) else source).engine
 
 
 def _plan(source: Connection | Session, grant: Grant | GrantSet) -> Plan:
-    engine = (source.get_bind() if isinstance(source, Session) else source).engine
+    engine = _engine(source)
     return Plan(grant, engine.dialect.name, engine, ":sequencer")
 
 
@@ -138,7 +150,7 @@ def _present(
     connection = _connection(source)
 
     def withdraw(_: Connection) -> None:
-        if not connection.invalidated:
+        if plan.withdrawing() and not connection.invalidated:
             try:
                 execute(connection.connection, plan.withdrawing())
             except BaseException as error:
@@ -146,11 +158,32 @@ def _present(
                 connection.invalidate(error)
                 raise
 
+    def before_commit(_: Connection) -> None:
+        if plan.needs_ping():
+            try:
+                _execute(connection, [PING])
+            except DBAPIError:
+                # SQLAlchemy takes a commit that fails to have ended the transaction.
+                if not connection.invalidated:
+                    withdraw(connection)
+                    connection.connection.rollback()
+                raise
+        withdraw(connection)
+        plan.commit_may_be_sent = True
+
     # A session flushes just before these events, and gives its connection back right after.
-    for ending in ("commit", "rollback") if plan.withdrawing() else ():
-        event.listen(connection, ending, withdraw)
-        stack.callback(event.remove, connection, ending, withdraw)
+    for ending, listener in (("commit", before_commit), ("rollback", withdraw)):
+        event.listen(connection, ending, listener)
+        stack.callback(event.remove, connection, ending, listener)
     _execute(connection, plan.presenting())
+
+
+def _explain_disconnect(
+    source: Connection | Session, plan: Plan, error: DBAPIError
+) -> None:
+    if error.connection_invalidated:
+        with plan.explaining_disconnect(error), _engine(source).connect() as other:
+            _execute(other, plan.checking())
 
 
 def _connection(source: Connection | Session) -> Connection:
@@ -177,13 +210,3 @@ def _autocommits(connection: Connection) -> bool:
 def _execute(connection: Connection, statements: list[Statement]) -> None:
     for sql, *parameters in statements:
         connection.execute(text(sql), *parameters)
-
-
-def _store_url(rendered: str) -> str:
-    """In SQLAlchemy's URLs, three slashes start a relative path."""
-    url = make_url(rendered)
-    return (
-        f"sqlite:{url.database or ''}"
-        if url.get_backend_name() == "sqlite"
-        else rendered
-    )
