@@ -1,5 +1,6 @@
 """A busy interpreter, signals, the end of the process, and logging."""
 
+import itertools
 import logging
 import signal
 import sys
@@ -36,6 +37,30 @@ def test_ctrl_c_ends_a_wait_and_leaves_no_entry(store, name, python):
         waiter.send_signal(signal.SIGINT)
         waiter.finish(-signal.SIGINT)
         assert len(store.list(name)) == 1
+
+
+def test_an_interrupt_while_a_block_is_left_still_releases(store, name):
+    """It comes at each call that `__exit__` makes, in turn, as a signal handler's would."""
+    lock = store.lock(name, ttl=3600)
+
+    def is_interrupted(at_call):
+        calls = itertools.count()
+
+        def interrupt(_frame, event, _argument):
+            if event == "call" and next(calls) == at_call:
+                raise KeyboardInterrupt
+
+        try:
+            with lock as grant:
+                sys.settrace(interrupt)
+        except KeyboardInterrupt:
+            until(lambda: not grant.is_held() and not store.list(name), limit=20)
+            return True
+        finally:
+            sys.settrace(None)
+
+    # Call 0 is that of `__exit__` itself, which no Python code can guard.
+    assert len(list(itertools.takewhile(is_interrupted, itertools.count(1)))) > 5
 
 
 def test_a_signal_that_is_handled_does_not_end_a_wait(store, name, python):

@@ -54,6 +54,11 @@ async def run(call: _native.Call[T]) -> T:
         _events.deliver()
 
 
+def run_unawaited(release: _native.Call[None]) -> None:
+    """Starts a release, which goes on when its call is dropped."""
+    release.start(_native.Notifier(), 0)
+
+
 class _Waiters:
     """The calls of one event loop, which share a descriptor."""
 

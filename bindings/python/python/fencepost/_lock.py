@@ -12,7 +12,7 @@ from types import TracebackType
 from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
 from . import _native, _options
-from ._calls import block, run
+from ._calls import block, run, run_unawaited
 from ._errors import Error, Exhausted
 from ._grant import Attempt, Grant, GrantSet, Holding, NotDue, kept
 
@@ -22,6 +22,9 @@ F = TypeVar("F", bound=Callable[..., object])
 T = TypeVar("T", bound=Holding | NotDue)
 G = TypeVar("G", Grant, GrantSet)
 Kind = TypeVar("Kind", Grant, GrantSet, Attempt)
+
+# The thread or task that is in a block, and how many blocks of the same lock enclose that.
+_Key = tuple[object, int]
 
 _current: ContextVar[Holding] = ContextVar("fencepost.current_grant")
 
@@ -59,13 +62,15 @@ class _Scope(Generic[T]):
     ) -> None:
         self._name, self._start, self._wrap = name, start, wrap
         # Threads and tasks can be inside one lock's blocks at once.
-        self._open: list[tuple[object, T]] = []
+        self._open: dict[_Key, T] = {}
 
     def __enter__(self) -> T:
-        return self._opened(self._wrap(block(self._start())))
+        entered = self._open[self._next_key()] = self._wrap(block(self._start()))
+        return entered
 
     async def __aenter__(self) -> T:
-        return self._opened(self._wrap(await run(self._start())))
+        entered = self._open[self._next_key()] = self._wrap(await run(self._start()))
+        return entered
 
     def __exit__(
         self,
@@ -73,12 +78,17 @@ class _Scope(Generic[T]):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        entered = self._closed()
+        key = entered = None
         try:
+            key, entered = self._innermost()
+            self._open.pop(key, None)
             if isinstance(entered, Holding):
                 block(entered._end(error))
         except Error as failure:
             _raise_unless_raising(failure, error)
+        except BaseException:
+            self._leave_unawaited(key, entered, error)
+            raise
 
     async def __aexit__(
         self,
@@ -86,28 +96,48 @@ class _Scope(Generic[T]):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        entered = self._closed()
+        key = entered = None
         try:
+            key, entered = self._innermost()
+            self._open.pop(key, None)
             if isinstance(entered, Holding):
                 await run(entered._end(error))
         except Error as failure:
             _raise_unless_raising(failure, error)
+        except BaseException:
+            self._leave_unawaited(key, entered, error)
+            raise
 
-    def _opened(self, entered: T) -> T:
-        self._open.append((_task_or_thread(), entered))
-        return entered
+    def _next_key(self) -> _Key:
+        owner, depth = _task_or_thread(), 0
+        while (owner, depth) in self._open:
+            depth += 1
+        return owner, depth
 
-    def _closed(self) -> T:
-        owner, blocks = _task_or_thread(), self._open.copy()
-        own = [one for one in blocks if one[0] == owner]
+    def _innermost(self) -> tuple[_Key, T]:
+        owner, depth = self._next_key()
+        if depth:
+            return (owner, depth - 1), self._open[owner, depth - 1]
         # A framework may enter in one thread and leave in another.
-        if not own and len(blocks) != 1:
+        blocks = self._open.copy()
+        if len(blocks) != 1:
             raise RuntimeError(
                 "this thread or task did not enter this lock; call store.lock() for each block"
             )
-        last = (own or blocks)[-1]
-        self._open.remove(last)
-        return last[1]
+        return blocks.popitem()
+
+    def _leave_unawaited(
+        self, key: _Key | None, entered: T | None, error: BaseException | None
+    ) -> None:
+        """A signal handler can raise before the release has begun, and renewal would never end."""
+        if key is None or entered is None:
+            try:
+                key, entered = self._innermost()
+            except RuntimeError:
+                return
+        self._open.pop(key, None)
+        if isinstance(entered, Holding):
+            run_unawaited(entered._end(error))
 
     def _decorate(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if not callable(function):
