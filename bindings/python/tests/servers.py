@@ -10,6 +10,9 @@ import tempfile
 import time
 from pathlib import Path
 
+# Read now, since each test has a home of its own.
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+
 
 def until(condition, what="the condition", limit=60):
     deadline = time.monotonic() + limit
@@ -105,10 +108,9 @@ def s3_request(endpoint, path, *options):
 @contextlib.contextmanager
 def minio():
     """Yields the variables with which a client reaches the bucket `locks`."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     address = f"127.0.0.1:{free_port()}"
     command = [
-        cache / "fencepost/minio/bin/minio",
+        CACHE / "fencepost/minio/bin/minio",
         "server",
         f"--address={address}",
         "data",

@@ -48,6 +48,15 @@ def test_the_examples_run(page, output, written, database, cert):
     assert cert() == written
 
 
+def test_the_example_of_the_readme_runs():
+    readme = (ROOT / "README.md").read_text()
+    (example,) = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
+    subprocess.run([sys.executable, "-c", example], check=True)
+    assert pathlib.Path("cert.pem").read_bytes() == b"fresh"
+    assert [mark.lock for mark in fencepost.fence("cert.pem").marks()] == ["cert"]
+    assert fencepost.open("sqlite:locks.db").list() == []
+
+
 def test_all_that_is_public_has_a_docstring():
     for name in fencepost.__all__:
         item = getattr(fencepost, name)
