@@ -22,6 +22,7 @@ use crate::backend::{
 };
 use crate::id::Id;
 use crate::name::Name;
+use crate::runtime::locked;
 use crate::{Error, ErrorKind, Finding, Issuer, Result, Token};
 
 const SMALLEST_SIZE_LIMIT: usize = 64 * 1024;
@@ -40,6 +41,8 @@ pub(super) struct Shared {
     pub(super) locks: Mutex<Locks>,
     pub(super) sweeps: Mutex<Sweeps>,
     pub(super) watchers: Watchers,
+    /// The server's clock, as last read.
+    pub(super) server_time: Mutex<Option<SystemTime>>,
     /// How far the server's clock is ahead of ours, if that is more than rounding explains.
     skew_ms: AtomicI64,
     jitter: AtomicU64,
@@ -66,6 +69,7 @@ impl Engine {
             locks: Mutex::default(),
             sweeps: Mutex::default(),
             watchers: Watchers::default(),
+            server_time: Mutex::default(),
             skew_ms: AtomicI64::new(0),
             jitter: AtomicU64::new(seed),
         }))
@@ -76,6 +80,7 @@ impl Shared {
     pub(super) async fn get(&self, key: &Key) -> Result<Option<Document>> {
         let document = self.store.get(key).await.map_err(vanished)?;
         if let Some(times) = document.as_ref().and_then(|document| document.times) {
+            *locked(&self.server_time) = Some(times.read);
             self.note_skew(times);
         }
         Ok(document)
@@ -103,14 +108,6 @@ impl Shared {
 
     pub(super) async fn delete(&self, key: &Key, expected: &Version) -> Result<()> {
         self.store.delete(key, expected).await.map_err(vanished)
-    }
-
-    pub(super) fn pages<'a>(&'a self, group: &'a str) -> Pages<'a> {
-        Pages {
-            engine: self,
-            group,
-            cursor: Some(None),
-        }
     }
 
     pub(super) fn decode<T: DeserializeOwned>(&self, key: &Key, document: &Document) -> Result<T> {
@@ -160,43 +157,10 @@ impl Shared {
 }
 
 /// Only `Store::open_existing` may fail with `NotFound`.
-fn vanished(error: Error) -> Error {
+pub(super) fn vanished(error: Error) -> Error {
     match error.kind() {
         ErrorKind::NotFound => error.wrap(ErrorKind::Unfit, "the store is gone"),
         _ => error,
-    }
-}
-
-/// A scan of one group.
-pub(super) struct Pages<'a> {
-    engine: &'a Shared,
-    group: &'a str,
-    /// `None` after the last page.
-    cursor: Option<Option<String>>,
-}
-
-impl Pages<'_> {
-    pub(super) async fn next(&mut self) -> Result<Option<Vec<(Key, Document)>>> {
-        let (engine, Some(cursor)) = (self.engine, self.cursor.take()) else {
-            return Ok(None);
-        };
-        let page = engine.store.scan(self.group, cursor.as_deref()).await;
-        let page = page.map_err(vanished)?;
-        self.cursor = page.next.map(Some);
-        let mut reads = Vec::new();
-        for (key, listed) in page.documents {
-            if key.group() == self.group {
-                reads.push(async move {
-                    let document = match listed {
-                        Some(document) => Some(document),
-                        None => engine.get(&key).await?,
-                    };
-                    Ok(document.map(|document| (key, document)))
-                });
-            }
-        }
-        let documents = engine.each(reads).await?;
-        Ok(Some(documents.into_iter().flatten().collect()))
     }
 }
 

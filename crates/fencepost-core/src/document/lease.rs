@@ -169,13 +169,14 @@ impl Shared {
     }
 
     pub(super) async fn close_lease(self: &Arc<Self>, id: Id) -> Result<()> {
-        let has_entries = self.owned().lease(id).is_some_and(|own| {
+        // `None` for the lease of a detached grant, whose entry this process does not track.
+        let has_entries = self.owned().lease(id).map(|own| {
             own.safe_until = own.safe_until.min(Instant::now());
             own.audit = None;
             !own.is_empty()
         });
         let close = async {
-            if has_entries {
+            if has_entries == Some(true) {
                 // It stays for now, so that whoever finds its entries knows when they ended.
                 while let Some(view) = self.read_lease(id).await?
                     && !self.mark_ended(id, &view).await?
@@ -185,7 +186,11 @@ impl Shared {
             let (view, swept) = join(self.read_lease(id), self.delete_idle_locks(0)).await;
             match (view?, swept) {
                 (_, Err(error)) if error.is_transient() => Err(error),
-                (Some(view), _) if !has_entries => {
+                // The grant was not released, and its lock-delay is timed by this document.
+                (Some(view), _) if has_entries.is_none() && view.has_lost_entries() => {
+                    self.mark_ended(id, &view).await.map(drop)
+                }
+                (Some(view), _) if has_entries != Some(true) => {
                     self.delete(&Key::lease(id), &view.version).await
                 }
                 _ => Ok(()),

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::time::{Instant, sleep};
 
@@ -29,6 +29,8 @@ pub(super) struct View {
     pub(super) age: Duration,
     first_seen: Instant,
     read_at: Instant,
+    /// `read_at`, by the server's clock.
+    server_read_at: Option<SystemTime>,
 }
 
 impl View {
@@ -39,6 +41,20 @@ impl View {
             None if self.age >= ttl => Liveness::Ended(self.age - ttl),
             None => Liveness::Live((ttl - self.age).saturating_sub(self.read_at.elapsed())),
         }
+    }
+
+    /// Whether any entry on it has ended without a release.
+    pub(super) fn has_lost_entries(&self) -> bool {
+        !self.liveness().is_live() || !self.lease.revoked.is_empty()
+    }
+
+    /// Whether it cannot have run out since it was read, by our clock or by the server's.
+    fn has_time(&self, server_time: Option<SystemTime>) -> bool {
+        let readings = server_time.zip(self.server_read_at);
+        let since = readings.and_then(|(now, then)| now.duration_since(then).ok());
+        let age = self.age.saturating_add(since.unwrap_or_default());
+        age < Duration::from_millis(self.lease.ttl_ms)
+            && matches!(self.liveness(), Liveness::Live(left) if !left.is_zero())
     }
 }
 
@@ -103,6 +119,7 @@ impl Shared {
             age: by_server.max(asked.saturating_duration_since(first_seen)),
             first_seen,
             read_at,
+            server_read_at: document.times.map(|times| times.read),
         };
         views.0.insert(id, view.clone(), 1);
         Ok(view)
@@ -111,9 +128,8 @@ impl Shared {
     /// Like [`read_lease`](Self::read_lease), but with no request if it was just seen to be live.
     pub(super) async fn recent_lease(&self, id: Id) -> Result<Option<View>> {
         let known = locked(&self.views).0.get(&id).cloned();
-        let has_time =
-            |view: &View| matches!(view.liveness(), Liveness::Live(left) if !left.is_zero());
-        match known.filter(|view| view.read_at.elapsed() < VIEW_LIFE && has_time(view)) {
+        let now = *locked(&self.server_time);
+        match known.filter(|view| view.read_at.elapsed() < VIEW_LIFE && view.has_time(now)) {
             Some(view) => Ok(Some(view)),
             None => self.read_lease(id).await,
         }
@@ -179,6 +195,16 @@ impl Shared {
             return Ok(true);
         }
         Ok(Liveness::of_lease(self.read_lease(lease).await?.as_ref()).is_live())
+    }
+
+    /// For an entry that is not in its lock's document: whether an earlier attempt added it, and it
+    /// was revoked. Added again, it would count as live here and as ended everywhere else.
+    pub(super) async fn was_revoked(&self, lease: Id, key: &EntryKey) -> Result<bool> {
+        if !self.owned().is_unconfirmed(key) {
+            return Ok(false);
+        }
+        let view = self.read_lease(lease).await?;
+        Ok(view.is_some_and(|view| view.lease.revoked.contains(&Revoked(key.id))))
     }
 
     /// It writes nothing, so the answer is no ground for removing the entry.

@@ -13,6 +13,7 @@ mod lock;
 mod memory;
 mod meta;
 mod owned;
+mod pages;
 mod probe;
 mod queue;
 mod recent;

@@ -140,6 +140,9 @@ impl OpenLock<'_> {
             return Ok(Reply::LeaseEnded);
         }
         if self.state.find(new.key.id).is_none() {
+            if self.engine.was_revoked(new.lease, &new.key).await? {
+                return Ok(Reply::Absent);
+            }
             if new.only_if_empty
                 && let Some(last) = self.state.entries.len().checked_sub(1)
             {

@@ -150,7 +150,8 @@ pub struct Document {
 /// Two readings of the server's clock. Never fill them in from the client's.
 #[derive(Clone, Copy, Debug)]
 pub struct Times {
-    /// When the server took the write of this version.
+    /// When the server took the write of this version. If this is earlier than the write was sent,
+    /// by more than [`Properties::clock_resolution`], a lease can end while it is trusted.
     pub written: SystemTime,
     /// When it answered this read.
     pub read: SystemTime,

@@ -78,6 +78,76 @@ async fn short_lived_processes_clear_away_what_crashes_leave() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn short_lived_processes_work_off_more_leases_than_one_has_time_for() {
+    let mut server = Rigged::keeping();
+    for _ in 0..300 {
+        die_holding(&server, "a", Duration::ZERO).await;
+        server.open().await.revoke("a").await.unwrap();
+    }
+    assert_eq!(server.count("lease"), 300);
+    server.round_trip = Duration::from_millis(40);
+    for _ in 0..20 {
+        server.memory.advance_clock(HOUR);
+        // A process of its own, whose tasks end with it.
+        let server = server.clone();
+        let process = move || {
+            let mut runtime = tokio::runtime::Builder::new_current_thread();
+            let runtime = runtime.enable_all().start_paused(true).build().unwrap();
+            runtime.block_on(async {
+                let store = server.open().await;
+                hold(&store, "c", TTL).await.release().await.unwrap();
+                store.flush().await;
+            });
+        };
+        std::thread::spawn(process).join().unwrap();
+    }
+    assert_eq!(server.count("lease"), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn releasing_a_detached_grant_too_late_leaves_its_lock_delay() {
+    for server in [Rigged::keeping(), Rigged::sweeping()] {
+        let store = server.open().await;
+        let lock = store.lock("a").ttl(TTL).lock_delay(TTL);
+        let handle = lock.acquire_detached(None).await.unwrap();
+        sleep(TTL + TTL / 3).await;
+        let released = server.open().await.release(&handle).await;
+        failure(released, ErrorKind::Lost, "ran out");
+        failure(lock.try_acquire().await, ErrorKind::Busy, "busy");
+        sleep(TTL).await;
+        assert!(lock.try_acquire().await.unwrap().is_held());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_entry_that_was_revoked_before_its_reply_came_is_not_added_again() {
+    for server in [Rigged::keeping(), Rigged::sweeping()] {
+        let (store, operator) = (server.open().await, server.open().await);
+        server.next_write_with("entries", Fate::Unanswered);
+        let revoke = async {
+            sleep(Duration::from_millis(100)).await;
+            assert_eq!(operator.revoke("a").await.unwrap().len(), 1);
+        };
+        let lock = plain(&store, "a", HOUR);
+        let (first, ()) = tokio::join!(lock.try_acquire(), revoke);
+        // It has started again with a new entry, which others respect.
+        let second = plain(&operator, "a", HOUR).try_acquire().await;
+        failure(second, ErrorKind::Busy, "busy");
+        assert!(first.unwrap().is_held());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_contender_that_was_just_turned_away_sees_the_clock_move_on() {
+    let server = Rigged::sweeping();
+    let stale = hold(&server.open().await, "a", TTL).await;
+    let lock = plain(&server.open().await, "a", TTL);
+    failure(lock.try_acquire().await, ErrorKind::Busy, "busy");
+    server.memory.advance_clock(TTL * 2);
+    assert!(lock.try_acquire().await.unwrap().is_held() && stale.is_held());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_late_creation_after_a_sweep_lowers_no_token() {
     let server = Rigged::sweeping();
     server.next_write_with("lock-", Fate::Late(HOUR));

@@ -34,6 +34,8 @@ type Rule = (&'static str, Fate);
 pub enum Fate {
     /// It arrives this much later, whether or not anyone still waits.
     Late(Duration),
+    /// It arrives, and its reply never does.
+    Unanswered,
     /// It loses a race, as do the writes after it until this much time has passed.
     Loses(tokio::time::Instant),
 }
@@ -124,6 +126,10 @@ impl DocumentStore for Rigged {
         sleep(self.round_trip).await;
         match self.fate(key, content.body) {
             Some(Fate::Loses(_)) => Ok(None),
+            Some(Fate::Unanswered) => {
+                self.memory.put(key, content, expected).await?;
+                std::future::pending().await
+            }
             Some(Fate::Late(delay)) => {
                 let (memory, key) = (self.memory.clone(), key.clone());
                 let (body, expected) = (content.body.to_owned(), expected.cloned());
