@@ -27,7 +27,7 @@ impl Redis {
             "tokens",
             Severity::UnfitForCorrectness,
             format_args!("it issues no tokens: {}", self.why_no_tokens()),
-            "use it for efficiency only; for correctness, use SQLite, Postgres, etcd or ZooKeeper",
+            "use it for efficiency only; for correctness, use SQLite, MySQL, Kubernetes, S3, Postgres, etcd or ZooKeeper",
         )];
         let servers = self.examine_servers(&mut findings).await?;
         for check in [
