@@ -142,5 +142,9 @@ async fn a_dead_waiter_does_not_make_a_free_lock_look_busy() {
     for lock in [lock.clone(), lock.value("by the other script")] {
         lock.try_acquire().await.unwrap().release().await.unwrap();
     }
+    // Shorter than the dead waiter's turn.
+    let limit = std::time::Duration::from_millis(20);
+    let guard = plain(&store, "a", LONG).acquire_within(limit).await;
+    guard.unwrap().release().await.unwrap();
     until_clean(&site).await;
 }
