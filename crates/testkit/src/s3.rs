@@ -241,5 +241,16 @@ impl S3 {
             put(&paths[0], "");
             put(&paths[1], "yes")
         });
+        // SeaweedFS keeps conditional writes waiting for several seconds after it starts.
+        let mut conditional = self.curl(&[&paths[1]]);
+        conditional.args([
+            "--request",
+            "PUT",
+            "--header",
+            "If-None-Match: *",
+            "--data-raw",
+            "no",
+        ]);
+        output(&mut conditional);
     }
 }

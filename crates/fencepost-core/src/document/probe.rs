@@ -3,8 +3,9 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
-use tokio::time::{sleep, timeout};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::engine::Shared;
 use super::format::marker;
@@ -18,6 +19,9 @@ const WAY_OUT: &str = "use a server, or a version of it, that has atomic conditi
 
 /// Leaves the rest of an attempt to the server's own checks.
 const DIAGNOSIS_LIMIT: Duration = Duration::from_secs(3);
+
+/// How long the others get once one writer has won. SeaweedFS keeps each loser for 2 s, in turn.
+const LOSERS_LIMIT: Duration = Duration::from_millis(700);
 
 impl Shared {
     pub(super) async fn prove_conditions(&self) -> Result<()> {
@@ -66,6 +70,12 @@ impl Shared {
             versions = vec![version];
             fault = Some("a write replaced a version that was out of date");
         }
+        if fault.is_none()
+            && let Some(version) = self.put(&key, &marker("probe"), None).await?
+        {
+            versions = vec![version];
+            fault = Some("a write created a document that was there already");
+        }
         // The verdict stands without the right to delete.
         drop(self.delete(&key, &versions[0]).await);
         Ok(fault)
@@ -75,16 +85,23 @@ impl Shared {
     async fn race(&self, key: &Key, expected: Option<&Version>) -> Result<Vec<Version>> {
         for round in 0..RACERS {
             let bodies = [(); RACERS].map(|()| marker("probe"));
-            let mut writes = Vec::new();
+            let mut writes = FuturesUnordered::new();
             // A server may turn down all that race, so they get fewer.
             for body in &bodies[round..] {
                 writes.push(self.put(key, body, expected));
             }
             let (mut winners, mut failure) = (Vec::new(), None);
-            for outcome in join_all(writes).await {
+            let mut deadline = None;
+            while let Some(outcome) = match deadline {
+                Some(end) => timeout_at(end, writes.next()).await.ok().flatten(),
+                None => writes.next().await,
+            } {
                 match outcome {
                     Ok(version) => winners.extend(version),
                     Err(error) => failure = Some(error),
+                }
+                if !winners.is_empty() {
+                    deadline.get_or_insert_with(|| Instant::now() + LOSERS_LIMIT);
                 }
             }
             // A server that limits the writes to one key throttles the losers.

@@ -2,6 +2,7 @@
 
 use std::error::Error as StdError;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -31,6 +32,7 @@ type Connections = Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
 pub(crate) struct Pool {
     connector: HttpsConnector<HttpConnector>,
     connections: Mutex<Option<Connections>>,
+    answers: AtomicUsize,
 }
 
 impl Pool {
@@ -49,20 +51,21 @@ impl Pool {
         Self {
             connector: builder.enable_http1().wrap_connector(tcp),
             connections: Mutex::default(),
+            answers: AtomicUsize::new(0),
         }
     }
 
     /// Sends a request, and reads the whole reply.
     pub(crate) async fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>, BoxError> {
-        let in_flight = InFlight::on(&self.connections);
+        let in_flight = InFlight::on(&self.connections, &self.answers);
         let exchange = async {
             let (head, body) = self.stream(request).await?.into_parts();
             let body = Limited::new(body, REPLY_LIMIT).collect().await?;
             Ok::<_, BoxError>(Response::from_parts(head, body.to_bytes()))
         };
-        let reply = exchange.await;
+        let reply = exchange.await?;
         in_flight.end();
-        reply.inspect_err(|_| self.clear())
+        Ok(reply)
     }
 
     /// Sends a request, and returns when the reply begins.

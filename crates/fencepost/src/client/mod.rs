@@ -11,6 +11,7 @@ use std::error::Error as StdError;
 use std::fmt::Display;
 use std::iter::successors;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::sync::locked;
@@ -20,26 +21,36 @@ use crate::{Error, ErrorKind, tls};
 const SLOW: Duration = Duration::from_millis(250);
 
 /// Empties a pool if a request is dropped for being too slow. After a partition or a failover the
-/// other connections are as dead, and each would cost an attempt.
+/// other connections are as dead, and each would cost an attempt. If the server has answered on
+/// one of them meanwhile, it is only busy, and new connections would add to its load.
 struct InFlight<'a, P: Default> {
     pool: &'a Mutex<P>,
+    answers: &'a AtomicUsize,
+    answers_before: usize,
     since: Option<Instant>,
 }
 
 impl<'a, P: Default> InFlight<'a, P> {
-    fn on(pool: &'a Mutex<P>) -> Self {
-        let since = Some(Instant::now());
-        Self { pool, since }
+    fn on(pool: &'a Mutex<P>, answers: &'a AtomicUsize) -> Self {
+        Self {
+            pool,
+            answers,
+            answers_before: answers.load(Relaxed),
+            since: Some(Instant::now()),
+        }
     }
 
     fn end(mut self) {
+        self.answers.fetch_add(1, Relaxed);
         self.since = None;
     }
 }
 
 impl<P: Default> Drop for InFlight<'_, P> {
     fn drop(&mut self) {
-        if self.since.is_some_and(|since| since.elapsed() > SLOW) {
+        if self.since.is_some_and(|since| since.elapsed() > SLOW)
+            && self.answers.load(Relaxed) == self.answers_before
+        {
             *locked(self.pool) = P::default();
         }
     }

@@ -46,6 +46,7 @@ pub(crate) struct Database {
     primary: AtomicUsize,
     /// The most recently used comes last.
     idle: Mutex<Vec<(Conn, Instant)>>,
+    answers: AtomicUsize,
 }
 
 struct Host {
@@ -98,6 +99,7 @@ impl Database {
             may_skip_tls: target.ssl_mode == SslMode::Preferred,
             primary: AtomicUsize::new(0),
             idle: Mutex::default(),
+            answers: AtomicUsize::new(0),
         })
     }
 
@@ -115,7 +117,7 @@ impl Database {
         Ok(Session {
             connection,
             database: self,
-            in_flight: InFlight::on(&self.idle),
+            in_flight: InFlight::on(&self.idle, &self.answers),
         })
     }
 

@@ -78,7 +78,6 @@ impl DocumentStore for S3 {
         // Each read is billed.
         properties.shortest_poll = Duration::from_millis(25);
         properties.longest_poll = Duration::from_secs(1);
-        properties.concurrency = 32;
         properties
     }
 
