@@ -14,7 +14,23 @@ use crate::fixtures::{assert_latest_schema_is_todays, recorded_and, text};
 use crate::scene::{self, Scene};
 
 async fn set(url: &str) -> Scene {
-    scene::set_with_tokens(&Store::open(url).await.unwrap()).await
+    let store = Store::open(url).await.unwrap();
+    // Each lock counts its own tokens here, and the scene wants the pool's to be the highest.
+    store
+        .advance("1000000000000".parse().unwrap())
+        .await
+        .unwrap();
+    for _ in 0..2 {
+        store
+            .lock("pool")
+            .acquire()
+            .await
+            .unwrap()
+            .release()
+            .await
+            .unwrap();
+    }
+    scene::set_with_tokens(&store).await
 }
 
 async fn verify(url: &str, holder: &[u8]) {

@@ -58,7 +58,7 @@ fn an_aws_profile_gives_the_s3_endpoint_and_keys_and_its_process_reads_no_input(
         .exits(0)
         .prints("input");
     shell("fencepost run a -- true")
-        .exits(78)
+        .exits(69)
         .says("no usable AWS credentials");
 }
 

@@ -80,7 +80,7 @@ fn the_kubernetes_role_has_the_verbs_that_are_used_and_no_others() {
     {
         assert!(report.contains(&format!("may not {verb} ")), "{report}");
     }
-    scratch.run("a", "true").exits(78).says("needs a Role");
+    scratch.run("a", "true").exits(69).says("needs a Role");
 }
 
 mod as_root {

@@ -61,34 +61,41 @@ impl RemoteSite for KubernetesSite {
     }
 }
 
-conforms!(
-    KubernetesSite::new(),
+super::documents::quick_cases!({#[ignore = "needs Kubernetes"]} KubernetesSite::new());
+
+/// Named so that only the release check runs it.
+mod second_server {
+    use super::*;
+
+    conforms!(
+        KubernetesSite::new(),
+        #[ignore = "needs Kubernetes"]
+        [
+            basics,
+            cancellation,
+            detached,
+            holding,
+            once,
+            tokens,
+            queue,
+            modes,
+            faults,
+            revival
+        ]
+    );
+
+    #[tokio::test]
     #[ignore = "needs Kubernetes"]
-    [
-        basics,
-        cancellation,
-        detached,
-        holding,
-        once,
-        tokens,
-        queue,
-        modes,
-        faults,
-        revival
-    ]
-);
+    async fn a_listing_goes_past_one_page() {
+        crate::stores::documents::all_are_listed(&KubernetesSite::new(), 205).await;
+    }
+}
 
 #[tokio::test]
 #[ignore = "needs Kubernetes"]
 async fn a_guard_dropped_at_shutdown_is_released() {
     let site = KubernetesSite::new();
     crate::suites::cancellation::a_guard_dropped_at_shutdown_is_released(&site).await;
-}
-
-#[tokio::test]
-#[ignore = "needs Kubernetes"]
-async fn a_listing_goes_past_one_page() {
-    super::documents::all_are_listed(&KubernetesSite::new(), 205).await;
 }
 
 #[tokio::test]
@@ -131,7 +138,7 @@ async fn a_waiter_watches_and_the_watch_tells_it_of_a_release() {
     let requests = proxy.take_requests();
     assert!(requests.matches("HTTP/1.1").count() <= 3, "{requests}");
     holder.release().await.unwrap();
-    soon(waiter).await.unwrap().unwrap();
+    assert!(soon(waiter).await.unwrap().unwrap().is_held());
 }
 
 #[tokio::test]

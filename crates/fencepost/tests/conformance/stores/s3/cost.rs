@@ -46,7 +46,7 @@ async fn a_grant_and_its_release_take_few_requests() {
 
 #[tokio::test]
 #[ignore = "needs MinIO"]
-async fn a_holder_writes_three_times_a_lease_however_many_locks_it_holds() {
+async fn a_holder_writes_four_times_a_lease_however_many_locks_it_holds() {
     let site = S3Site::new();
     let link = site.link();
     let (store, ttl) = (link.open().await, Duration::from_secs(9));
@@ -58,15 +58,17 @@ async fn a_holder_writes_three_times_a_lease_however_many_locks_it_holds() {
     requests_while_idle(&link.proxies[0]).await;
     let ([gets, puts, deletes], seconds) = requests_while_idle(&link.proxies[0]).await;
     assert!(
-        (1..=seconds / 3 + 1).contains(&puts),
+        (1..=(seconds + 1) * 4 / 9 + 1).contains(&puts),
         "{puts} in {seconds} s"
     );
-    assert_eq!((gets, deletes), (0, 0));
+    // Each renewal reads the lease, and each lock.
+    assert!((1..=(puts + 1) * 6).contains(&gets), "{gets} for {puts}");
+    assert_eq!(deletes, 0);
 }
 
 #[tokio::test]
 #[ignore = "needs MinIO"]
-async fn a_waiter_comes_to_read_about_once_a_second() {
+async fn a_waiter_comes_to_read_about_twice_a_second() {
     let site = S3Site::new();
     let (link, other) = (site.link(), open(&site).await);
     let _holder = hold(&other, "a", LONG).await;
@@ -78,6 +80,6 @@ async fn a_waiter_comes_to_read_about_once_a_second() {
     .await;
     requests_while_idle(&link.proxies[0]).await;
     let ([gets, puts, deletes], seconds) = requests_while_idle(&link.proxies[0]).await;
-    assert!((1..=seconds * 2).contains(&gets), "{gets} in {seconds} s");
+    assert!((1..=seconds * 3).contains(&gets), "{gets} in {seconds} s");
     assert_eq!((puts, deletes), (0, 0));
 }

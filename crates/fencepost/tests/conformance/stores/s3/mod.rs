@@ -58,22 +58,29 @@ impl RemoteSite for S3Site {
     }
 }
 
-conforms!(
-    S3Site::new(),
-    #[ignore = "needs MinIO"]
-    [
-        basics,
-        cancellation,
-        detached,
-        holding,
-        once,
-        tokens,
-        queue,
-        modes,
-        faults,
-        revival
-    ]
-);
+super::documents::quick_cases!({#[ignore = "needs MinIO"]} S3Site::new());
+
+/// Named so that only the release check runs it.
+mod second_server {
+    use super::*;
+
+    conforms!(
+        S3Site::new(),
+        #[ignore = "needs MinIO"]
+        [
+            basics,
+            cancellation,
+            detached,
+            holding,
+            once,
+            tokens,
+            queue,
+            modes,
+            faults,
+            revival
+        ]
+    );
+}
 
 mod seaweedfs {
     use super::*;
