@@ -194,6 +194,10 @@ mod tests {
             (" PostgreSQL://h/db", "postgres"),
             ("postgresql+psycopg://h/db", "postgres"),
             ("jdbc:postgresql://h/db", "postgres"),
+            #[cfg(feature = "mysql-fence")]
+            ("mysql://u@h/db", "mysql"),
+            #[cfg(feature = "sqlite-fence")]
+            ("sqlite:x.db", "sqlite"),
             ("HTTPS://h", "http"),
             ("cert.pem", "file"),
             ("cert:go.pem", "file"),
@@ -216,7 +220,7 @@ mod tests {
             "$DATABASE_URL",
             "${DATABASE_URL}",
             "ftp://x",
-            "sqlite:x.db",
+            "sqlite//x.db",
             "redis:/x",
             "s3:bucket",
             "http//gate",
@@ -233,7 +237,7 @@ mod tests {
             "DATABASE_URL=postgres://u:hunter2@h/db",
             "/srv/postgres://u:hunter2@h/db",
             "./postgres://h/db?password=hunter2",
-            "jdbc:mysql://h/db?password=hunter2",
+            "jdbc:oracle://h/db?password=hunter2",
         ] {
             let error = open(target).unwrap_err().to_string();
             assert!(!error.contains("hunter2"), "{error}");

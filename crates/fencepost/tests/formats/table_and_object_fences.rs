@@ -81,11 +81,8 @@ async fn a_dump_of_a_fenced_mysql_database_opens() {
     for [dump] in recorded_and(["mysql-fence.sql"], [dump.into_bytes()]) {
         let (restored, mut script) = (server.database(), tempfile::NamedTempFile::new().unwrap());
         std::io::Write::write_all(&mut script, &dump).unwrap();
-        output(
-            as_root("mysql")
-                .arg(restored.name())
-                .stdin(script.reopen().unwrap()),
-        );
+        let source = format!("source {}", script.path().display());
+        output(as_root("mysql").args([restored.name(), "--execute", &source]));
         assert_opens(&restored.url(), |token| {
             format!("SET @fencepost_sequencer = '{}'", grant(token))
         })

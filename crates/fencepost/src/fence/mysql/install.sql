@@ -76,7 +76,8 @@ END
 //
 
 -- The fence rule. It mirrors the library's, and one suite runs on both. `code` is NULL if the
--- sequencer is the mark, and 'later' if it may enter. `locking` is 'none', 'share' or 'update'.
+-- sequencer is the mark, and 'later' if it may enter. `locking` is 'none' or 'share'.
+-- With a FOR UPDATE anywhere in here, MariaDB would make every trigger's lock exclusive.
 CREATE PROCEDURE IF NOT EXISTS fencepost_judge(sequencer LONGBLOB, locking VARCHAR(6),
   OUT lock_name VARBINARY(512), OUT given_token BIGINT, OUT code CHAR(5), OUT cause VARCHAR(128) CHARACTER SET utf8mb4)
 SQL SECURITY INVOKER
@@ -88,8 +89,6 @@ BEGIN
   CALL fencepost_parse(sequencer, lock_name, is_exclusive, given_token, given_issuer, given_grant);
   IF locking = 'share' THEN
     SELECT issuer, token, grant_id INTO owner, marked, marked_grant FROM fencepost_marks WHERE name = lock_name LOCK IN SHARE MODE;
-  ELSEIF locking = 'update' THEN
-    SELECT issuer, token, grant_id INTO owner, marked, marked_grant FROM fencepost_marks WHERE name = lock_name FOR UPDATE;
   ELSE
     SELECT issuer, token, grant_id INTO owner, marked, marked_grant FROM fencepost_marks WHERE name = lock_name;
   END IF;
@@ -124,7 +123,8 @@ BEGIN
   DECLARE given_token BIGINT;
   -- A plain read may see an old snapshot, in which a stale holder still has the mark.
   CALL fencepost_judge(sequencer, 'share', lock_name, given_token, code, cause);
-  IF code IS NULL THEN
+  -- A stale holder that got this far has the mark locked too, so the next entry must find it.
+  IF code IS NULL OR code = 'ZF001' THEN
     INSERT INTO fencepost_writers VALUES (lock_name, CONNECTION_ID(), given_token) ON DUPLICATE KEY UPDATE token = given_token;
   ELSEIF code = 'later' THEN
     SET code = 'ZF002';
@@ -142,7 +142,7 @@ BEGIN
   DECLARE given_token BIGINT;
   -- A refusal keeps its locks until the transaction ends, so a grant that is plainly stale takes none.
   CALL fencepost_judge(sequencer, 'none', lock_name, given_token, code, cause);
-  IF NOT code <=> 'ZF001' THEN
+  IF NOT (code <=> 'ZF001') THEN
     CALL fencepost_hold(sequencer, code, cause);
   END IF;
   IF code IS NOT NULL THEN
@@ -191,7 +191,7 @@ BEGIN
   DECLARE lock_name VARBINARY(512);
   DECLARE given_token BIGINT;
   DECLARE given_issuer, given_grant, owner VARBINARY(32);
-  DECLARE is_exclusive BOOLEAN;
+  DECLARE is_exclusive, is_marked BOOLEAN;
   DECLARE code CHAR(5);
   DECLARE cause VARCHAR(128) CHARACTER SET utf8mb4;
   -- This fails inside a transaction, which START TRANSACTION would commit.
@@ -207,12 +207,14 @@ BEGIN
     CALL fencepost_judge(sequencer, 'none', lock_name, given_token, code, cause);
     IF code = 'later' THEN
       CALL fencepost_parse(sequencer, lock_name, is_exclusive, given_token, given_issuer, given_grant);
-      IF NOT EXISTS (SELECT 1 FROM fencepost_marks WHERE name = lock_name) THEN
+      -- Not as a subquery, whose shared lock would deadlock with a writer that waits.
+      SELECT COUNT(*) INTO is_marked FROM fencepost_marks WHERE name = lock_name FOR UPDATE;
+      IF NOT is_marked THEN
         SELECT COALESCE(issuer, given_issuer) INTO owner FROM fencepost_fence FOR UPDATE;
-        UPDATE fencepost_fence SET issuer = owner;
+        UPDATE fencepost_fence SET issuer = owner WHERE id = 1;
         INSERT INTO fencepost_marks VALUES (lock_name, owner, NULL, NULL) ON DUPLICATE KEY UPDATE name = name;
       END IF;
-      CALL fencepost_judge(sequencer, 'update', lock_name, given_token, code, cause);
+      CALL fencepost_judge(sequencer, 'share', lock_name, given_token, code, cause);
     END IF;
     IF code = 'later' THEN
       UPDATE fencepost_marks SET token = given_token, grant_id = given_grant WHERE name = lock_name;

@@ -70,25 +70,28 @@ impl Plan {
             "NULL".to_owned()
         };
         let (old, new) = (self.lock_name("OLD"), self.lock_name("NEW"));
+        let is_per_row = template::is_per_row(&self.pieces);
         for statement in guard.statements.names() {
             let check = |name| format!("CALL fencepost_check({name}, '{statement}', {audited});");
-            let checks = match statement {
-                "insert" => check(&new),
-                "update" => format!(
-                    "{} IF NOT ({new} <=> {old}) THEN {} END IF;",
-                    check(&old),
-                    check(&new)
-                ),
-                _ => check(&old),
+            // Inside a function or trigger that handles the error, a change that is made stays made.
+            // So only a new key is checked afterwards, when it is generated and no trigger can alter it.
+            let checks = match (statement, is_per_row) {
+                ("insert", true) => vec![("after", check(&new))],
+                ("update", true) => {
+                    let moved = format!("IF NOT ({new} <=> {old}) THEN {} END IF;", check(&new));
+                    vec![("after", moved), ("before", check(&old))]
+                }
+                _ => vec![("before", check(&old))],
             };
-            // After the change, when a generated id is known and no other trigger can alter the key.
-            let create = format!(
-                "CREATE TRIGGER fencepost_{id}_{statement} AFTER {statement} ON {} FOR EACH ROW \
-                 BEGIN IF FALSE THEN DO {}; END IF; {checks} END",
-                quoted(&guard.table),
-                guard.to_literal()
-            );
-            session.run(&create).await.map_err(half_done)?;
+            for (time, check) in checks {
+                let create = format!(
+                    "CREATE TRIGGER fencepost_{id}_{time}_{statement} {time} {statement} ON {} FOR EACH ROW \
+                     BEGIN IF FALSE THEN DO {}; END IF; {check} END",
+                    quoted(&guard.table),
+                    guard.to_literal()
+                );
+                session.run(&create).await.map_err(half_done)?;
+            }
         }
         drop_triggers(session, &earlier, &guard.table).await
     }
@@ -139,7 +142,13 @@ pub(super) async fn warnings(session: &mut Session<'_>) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
     for of_guard in triggers(session).await?.chunk_by(|a, b| a.1 == b.1) {
         let (guard, table) = (&of_guard[0].1, &of_guard[0].1.table);
-        if of_guard.len() < guard.statements.names().count() {
+        let has = |ending: &str| of_guard.iter().any(|(name, _)| name.ends_with(ending));
+        // Of a guard's two triggers on UPDATE, this one is made last.
+        let is_whole = |statement| match statement {
+            "update" => has("before_update"),
+            other => has(other),
+        };
+        if !guard.statements.names().all(is_whole) {
             warnings.push(format!(
                 "table {table} lacks some of its triggers: run `fencepost fence guard` again"
             ));

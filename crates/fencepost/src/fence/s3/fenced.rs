@@ -73,7 +73,7 @@ impl FencedObject {
     }
 
     /// Puts the upload into the mark, which is the step that a newer holder's entry prevents.
-    /// Returns how many writes had landed before it.
+    /// Returns how many landed writes the mark had counted before.
     async fn commit(&self, upload: &mut Upload) -> Result<u64> {
         let object = &self.object;
         loop {
@@ -85,6 +85,8 @@ impl FencedObject {
                 },
                 version,
             ) = object.held_mark(&self.sequencer, "write to").await?;
+            // As the mark has it, since an entry that fails this commit keeps that count.
+            let since = landed.count;
             let head = match committed {
                 None => object.head().await?,
                 Some(earlier) => {
@@ -96,7 +98,6 @@ impl FencedObject {
                 }
             };
             upload.replaces = head.map(|head| head.etag);
-            let since = landed.count;
             let record = Record {
                 mark,
                 committed: Some(upload.clone()),

@@ -6,7 +6,7 @@ use http::Method;
 use http::header::{CONTENT_TYPE, IF_MATCH, IF_NONE_MATCH};
 use serde::{Deserialize, Serialize};
 
-use super::object::{Object, READ_RIGHTS, WRITE_RIGHTS};
+use super::object::{Object, READ_RIGHTS, WRITE_RIGHTS, after_silence};
 use super::upload::Upload;
 use crate::client::s3::{Call, code};
 use crate::fence::{Mark, rule};
@@ -222,6 +222,7 @@ impl Object {
             } else {
                 Change::NotMade
             }),
+            _ if repeated => Err(after_silence(self.bucket.refusal(&reply, WRITE_RIGHTS))),
             _ => Err(self.bucket.refusal(&reply, WRITE_RIGHTS)),
         }
     }

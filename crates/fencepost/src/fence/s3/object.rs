@@ -94,6 +94,7 @@ impl Object {
                     outage => outage,
                 },
                 Ok(Err(error)) if error.is_transient() => Some(error),
+                Ok(Err(error)) if repeated => return Err(after_silence(error)),
                 Ok(Err(error)) => return Err(error),
                 Err(_) => None,
             };
@@ -250,6 +251,14 @@ impl Object {
             _ => error,
         }
     }
+}
+
+/// The refusal of a repeated request does not say what became of its first attempt.
+pub(super) fn after_silence(refusal: Error) -> Error {
+    refusal.wrap(
+        ErrorKind::Unreachable,
+        "a request got no answer, and its repeat failed",
+    )
 }
 
 impl fmt::Display for Object {

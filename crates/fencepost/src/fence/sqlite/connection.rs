@@ -38,7 +38,7 @@ pub(super) struct Database(PathBuf);
 
 impl Database {
     pub(super) fn new(url: &str) -> Result<Self> {
-        let (_, given) = url.split_once(':').unwrap_or_default();
+        let (_, given) = split_scheme(url);
         let given = given.strip_prefix("//").unwrap_or(given).trim_start();
         if given.is_empty()
             || given
@@ -123,20 +123,33 @@ impl Database {
         index.push("-shm");
         let inodes = Vec::from_iter([&*self.0, Path::new(&index)].into_iter().filter_map(inode));
         let locks = std::fs::read_to_string("/proc/locks").unwrap_or_default();
-        let writer =
+        let holder = |kind: &str| {
             locks
                 .lines()
                 .find_map(|line| match Vec::from_iter(line.split_whitespace())[..] {
-                    [_, _, _, "WRITE", pid, file, ..]
-                        if inodes.iter().any(|inode| file.ends_with(inode)) =>
+                    [_, _, _, held, pid, file, ..]
+                        if held == kind && inodes.iter().any(|inode| file.ends_with(inode)) =>
                     {
                         Some(pid)
                     }
                     _ => None,
-                });
-        writer
+                })
+        };
+        // Outside WAL mode, a reader blocks a commit too.
+        holder("WRITE")
+            .or_else(|| holder("READ"))
             .map(|pid| format!(" of process {pid}"))
             .unwrap_or_default()
+    }
+}
+
+/// The scheme and what follows it, without the additions in `jdbc:sqlite:` and `sqlite+DRIVER:`.
+pub(super) fn split_scheme(url: &str) -> (&str, &str) {
+    let (scheme, rest) = url.split_once(':').unwrap_or_default();
+    match scheme.split_once('+') {
+        _ if scheme.eq_ignore_ascii_case("jdbc") => rest.split_once(':').unwrap_or_default(),
+        Some((scheme, driver)) if driver.chars().all(char::is_alphanumeric) => (scheme, rest),
+        _ => (scheme, rest),
     }
 }
 

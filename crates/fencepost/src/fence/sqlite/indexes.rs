@@ -9,31 +9,26 @@ use super::triggers::{quoted, texts};
 pub(super) struct Unique {
     pub(super) name: String,
     pub(super) conflicts: String,
+    /// The columns that it may depend on.
+    columns: Vec<String>,
 }
 
 pub(super) struct Keys {
     pub(super) uniques: Vec<Unique>,
     /// The condition under which a stored row is `OLD` itself.
     pub(super) is_old: String,
+    /// The condition under which `NEW` may have another key than `OLD`, in any index.
+    pub(super) is_changed: String,
 }
 
 pub(super) fn keys(db: &Connection, table: &str, columns: &[String]) -> Outcome<Keys> {
-    let as_new = columns
-        .iter()
-        .map(|column| format!("NEW.{0} AS {0}", quoted(column)));
-    let new_row = format!(
-        "(SELECT {}) AS {}",
-        Vec::from_iter(as_new).join(", "),
-        quoted(table)
-    );
     let mut uniques = Vec::new();
     for name in texts(
         db,
         "SELECT name FROM pragma_index_list(?) WHERE \"unique\" ORDER BY name",
         table,
     )? {
-        let conflicts = conflicts(db, &name, &new_row)?;
-        uniques.push(Unique { name, conflicts });
+        uniques.push(unique(db, name, table, columns)?);
     }
     let has_rowid = texts(db, "SELECT name FROM pragma_table_list(?) WHERE wr", table)?.is_empty();
     // A column may have taken one of the rowid's names.
@@ -48,8 +43,11 @@ pub(super) fn keys(db: &Connection, table: &str, columns: &[String]) -> Outcome<
         .filter(|_| has_rowid)
     {
         Some(rowid) => {
-            let (name, conflicts) = ("rowid".to_owned(), format!("{rowid} = NEW.{rowid}"));
-            uniques.push(Unique { name, conflicts });
+            uniques.push(Unique {
+                name: "rowid".to_owned(),
+                conflicts: format!("{rowid} = NEW.{rowid}"),
+                columns: vec![rowid.to_owned()],
+            });
             vec![rowid.to_owned()]
         }
         None => texts(db, "SELECT name FROM pragma_table_info(?) WHERE pk", table)?,
@@ -58,30 +56,63 @@ pub(super) fn keys(db: &Connection, table: &str, columns: &[String]) -> Outcome<
         .iter()
         .map(|column| format!("{0} IS OLD.{0}", quoted(column)));
     let is_old = Vec::from_iter(same.chain(["1".to_owned()])).join(" AND ");
-    Ok(Keys { uniques, is_old })
+    let indexed = uniques.iter().flat_map(|unique| &unique.columns);
+    let changes =
+        indexed.map(|column| format!("NEW.{0} IS NOT OLD.{0} COLLATE BINARY", quoted(column)));
+    let is_changed = Vec::from_iter(changes.chain(["0".to_owned()])).join(" OR ");
+    Ok(Keys {
+        uniques,
+        is_old,
+        is_changed,
+    })
 }
 
-fn conflicts(db: &Connection, index: &str, new_row: &str) -> Outcome<String> {
+fn unique(db: &Connection, name: String, table: &str, columns: &[String]) -> Outcome<Unique> {
     // The indexes of constraints have no SQL, and only plain columns.
     let sql = texts(
         db,
         "SELECT sql FROM sqlite_master WHERE type = 'index' AND name = ? AND sql NOT NULL",
-        index,
+        &name,
     )?;
     let (expressions, condition) = sql.first().map(|sql| split(sql)).unwrap_or_default();
+    // A column that a trigger names cannot be dropped, so the others are left out.
+    let text = String::from_iter(
+        expressions
+            .iter()
+            .chain(&condition)
+            .map(|part| format!("{part} ")),
+    );
+    let mut columns = Vec::from_iter(
+        columns
+            .iter()
+            .filter(|column| may_name(&text, column))
+            .cloned(),
+    );
+    let as_new = columns
+        .iter()
+        .map(|column| format!(", NEW.{0} AS {0}", quoted(column)));
+    let new_row = format!(
+        "(SELECT NULL{}) AS {}",
+        String::from_iter(as_new),
+        quoted(table)
+    );
     let mut select =
         db.prepare("SELECT name, coll FROM pragma_index_xinfo(?) WHERE key ORDER BY seqno")?;
-    let keys = select.query_map([index], |row| {
+    let keys = select.query_map([&name], |row| {
         Ok((row.get::<_, Option<String>>(0)?, row.get::<_, String>(1)?))
     })?;
     let mut terms = Vec::new();
     for (at, key) in keys.enumerate() {
         terms.push(match key? {
-            (Some(column), collation) => format!(
-                "{0} = NEW.{0} COLLATE {1}",
-                quoted(&column),
-                quoted(&collation)
-            ),
+            (Some(column), collation) => {
+                let term = format!(
+                    "{0} = NEW.{0} COLLATE {1}",
+                    quoted(&column),
+                    quoted(&collation)
+                );
+                columns.push(column);
+                term
+            }
             (None, _) => {
                 let expression = expressions.get(at).map_or("", String::as_str);
                 format!("({expression}) = (SELECT {expression} FROM {new_row})")
@@ -91,7 +122,23 @@ fn conflicts(db: &Connection, index: &str, new_row: &str) -> Outcome<String> {
     terms.extend(
         condition.map(|partial| format!("({partial}) AND (SELECT {partial} FROM {new_row})")),
     );
-    Ok(terms.join(" AND "))
+    Ok(Unique {
+        name,
+        conflicts: terms.join(" AND "),
+        columns,
+    })
+}
+
+/// Whether `sql` has each word of `column`, which holds however the name is quoted.
+fn may_name(sql: &str, column: &str) -> bool {
+    let is_gap = |c: char| !c.is_alphanumeric() && c != '_';
+    let has = |word: &str| {
+        sql.split(is_gap)
+            .any(|other| other.eq_ignore_ascii_case(word))
+    };
+    column
+        .split(is_gap)
+        .all(|word| word.is_empty() || has(word))
 }
 
 /// The indexed expressions of a CREATE INDEX statement, and what follows its WHERE.

@@ -24,7 +24,7 @@ pub(super) const SQL: &str = include_str!("install.sql");
 struct SqliteFence(Database);
 
 pub(super) fn is_url(target: &str) -> bool {
-    let scheme = target.split_once(':').unwrap_or_default().0;
+    let (scheme, _) = connection::split_scheme(target);
     ["sqlite", "sqlite3"]
         .iter()
         .any(|known| scheme.eq_ignore_ascii_case(known))

@@ -34,47 +34,47 @@ pub(super) fn guard(db: &Connection, guard: &TableGuard) -> Outcome<()> {
             "CREATE TRIGGER fencepost_{id}_{time}_{statement} {time} {statement} ON {table} BEGIN\nSELECT {guard};\n{body}END"
         ))
     };
-    let is_per_row = pieces.iter().any(|piece| matches!(piece, Piece::Column(_)));
+    let is_per_row = template::is_per_row(&pieces);
     let (old, new) = (lock("OLD."), lock("NEW."));
     for statement in ["insert", "update", "delete"] {
         let is_guarded = guard.statements.has(statement);
-        // After the change, when a generated id is known.
-        let mut body = match statement {
-            _ if !is_guarded => String::new(),
-            "insert" => check(&new, statement, ""),
-            "update" => {
-                check(&old, statement, "")
-                    + &check(&new, statement, &format!("WHERE {new} IS NOT {old}"))
-            }
-            _ => check(&old, statement, ""),
+        // Another trigger can skip those that follow it and keep the change, by IGNORE or FAIL.
+        // So only a new key is checked afterwards, when a generated id is known.
+        let (mut before, mut after) = match (statement, is_per_row) {
+            _ if !is_guarded => Default::default(),
+            ("insert", true) => (String::new(), check(&new, statement, "")),
+            ("update", true) => (
+                check(&old, statement, ""),
+                check(&new, statement, &format!("WHERE {new} IS NOT {old}")),
+            ),
+            _ => (check(&old, statement, ""), String::new()),
         };
         if statement != "delete" && guard.statements.has("delete") && (is_per_row || !is_guarded) {
             // If the change goes through, the rows that were in its way have been deleted.
-            let noted = format!("FROM fencepost_conflicts WHERE guard = '{id}'");
-            let others = if statement == "update" {
-                format!("NOT ({})", keys.is_old)
-            } else {
-                "1".to_owned()
+            // Meanwhile another trigger may update the row, which must leave these notes alone.
+            let (may_replace, is_old) = match statement {
+                "update" => (&*keys.is_changed, &*keys.is_old),
+                _ => ("1", "0"),
             };
-            let notes = keys.uniques.iter().map(|unique| {
+            let tag = format!("'{id} {statement}'");
+            let noted = format!("FROM fencepost_conflicts WHERE guard = {tag} AND ({may_replace})");
+            before += &format!("DELETE {noted};\n");
+            before.extend(keys.uniques.iter().map(|unique| {
                 format!(
-                    "{COVERS}{} */ INSERT INTO fencepost_conflicts SELECT '{id}', {} FROM {} WHERE {} AND {others};\n",
+                    "{COVERS}{} */ INSERT INTO fencepost_conflicts SELECT {tag}, {} FROM {} WHERE {} AND NOT ({is_old});\n",
                     Hex(unique.name.as_bytes()),
                     lock(""),
                     quoted(&table),
                     unique.conflicts
                 )
-            });
-            create(
-                "before",
-                statement,
-                &format!("DELETE {noted};\n{}", String::from_iter(notes)),
-            )?;
-            body += &check("name", "delete", &format!("{noted} GROUP BY name"));
-            body += &format!("DELETE {noted};\n");
+            }));
+            after += &check("name", "delete", &format!("{noted} GROUP BY name"));
+            after += &format!("DELETE {noted};\n");
         }
-        if !body.is_empty() {
-            create("after", statement, &body)?;
+        for (time, body) in [("before", before), ("after", after)] {
+            if !body.is_empty() {
+                create(time, statement, &body)?;
+            }
         }
     }
     Ok(())
@@ -159,8 +159,7 @@ fn find_table(db: &Connection, given: &str) -> Outcome<String> {
         "main",
     )?;
     let table = template::find_table(given, "main", &tables)?;
-    let own = ["fence", "marks", "audit", "presented", "conflicts"];
-    if table.starts_with("sqlite_") || own.iter().any(|own| table == format!("fencepost_{own}")) {
+    if table.starts_with("sqlite_") {
         return Err(Error::invalid(format_args!("table {table} is not the application's")).into());
     }
     Ok(table)

@@ -6,6 +6,15 @@ use crate::{Error, Result};
 const FORM: &str =
     "a template names columns in braces, as in cert:{domain}; {{ and }} are literal braces";
 const MAX_BYTES: usize = 1024;
+/// The fence writes to these, after `fencepost_`, so a guard on one would stop all guarded writes.
+const OWN_TABLES: [&str; 6] = [
+    "fence",
+    "marks",
+    "audit",
+    "writers",
+    "presented",
+    "conflicts",
+];
 
 #[derive(Debug, PartialEq)]
 pub(in crate::fence) enum Piece {
@@ -44,6 +53,10 @@ pub(in crate::fence) fn parse(
         )
     })?;
     Ok(pieces)
+}
+
+pub(in crate::fence) fn is_per_row(pieces: &[Piece]) -> bool {
+    pieces.iter().any(|piece| matches!(piece, Piece::Column(_)))
 }
 
 fn split(mut rest: &str) -> Result<Vec<Piece>> {
@@ -96,12 +109,18 @@ pub(in crate::fence) fn find_table(given: &str, schema: &str, tables: &[String])
         let (first, table) = given.split_once('.')?;
         find(first, &[schema.to_owned()]).and(find(table, tables))
     };
-    find(given, tables).or_else(without_schema).ok_or_else(|| {
+    let table = find(given, tables).or_else(without_schema).ok_or_else(|| {
         Error::invalid(format_args!(
             "there is no table {given} in database {schema}"
         ))
         .hint("to guard a view, guard the tables under it")
-    })
+    })?;
+    let own = table.strip_prefix("fencepost_");
+    if own.is_some_and(|own| OWN_TABLES.contains(&own)) {
+        let cause = format!("table {table} is the fence's own");
+        return Err(Error::invalid(cause));
+    }
+    Ok(table)
 }
 
 #[cfg(test)]

@@ -2,9 +2,9 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use fencepost::ErrorKind::{Stale, Unfit, Unreachable};
+use fencepost::ErrorKind::{OutcomeUnknown, Stale, Unfit, Unreachable};
 use fencepost::Result;
-use fencepost::fence::{self, Fence};
+use fencepost::fence::{self, Entered, Fence};
 use testkit::s3::S3;
 use tokio::io::AsyncReadExt;
 use tokio::task::JoinHandle;
@@ -138,6 +138,51 @@ async fn each_reply_is_dropped_and_each_request_repeated() {
             }
         }
     }
+}
+
+/// Holder 33, whose first change of the mark meets `first`. From then on all requests meet `later`.
+async fn spoil_the_commit(
+    site: &Site,
+    first: Fault,
+    later: Option<Fault>,
+) -> (Proxy, Box<dyn Entered>) {
+    site.fence.enter(&grant(33)).await.unwrap();
+    let is_spoilt = AtomicBool::new(false);
+    let choose = move |_, head: &str| {
+        if is_spoilt.load(SeqCst) {
+            return later;
+        }
+        let is_commit = head.starts_with("PUT") && head.contains(".fencepost ");
+        is_spoilt.store(is_commit, SeqCst);
+        is_commit.then_some(first)
+    };
+    let proxy = Proxy::to(site.server.port(), choose).await;
+    let fence = fence::open(site.url_via(proxy.port)).unwrap();
+    (proxy, fence.resume(&grant(33)).await.unwrap())
+}
+
+#[tokio::test]
+#[ignore = "needs MinIO"]
+async fn a_commit_that_loses_to_a_mere_entry_is_stale() {
+    let site = site_with_history(S3::shared()).await;
+    let (mut proxy, object) = spoil_the_commit(&site, Fault::Hold, None).await;
+    let take_over = async {
+        proxy.spoilt.recv().await.unwrap();
+        site.fence.enter(&grant(34)).await.unwrap();
+        proxy.deliver().await;
+    };
+    let (written, ()) = tokio::join!(object.write(b"late"), take_over);
+    fails(written, Stale, "nothing was written");
+    assert_eq!(read(&*site.fence, 34).await, "b");
+}
+
+#[tokio::test]
+#[ignore = "needs MinIO"]
+async fn a_commit_whose_repeat_is_denied_is_not_called_failed() {
+    let site = site_with_history(S3::shared()).await;
+    let (_proxy, object) = spoil_the_commit(&site, Fault::DropReply, Some(Fault::Deny)).await;
+    fails(object.write(b"c").await, OutcomeUnknown, "not confirmed");
+    assert_eq!(read(&*site.fence, 34).await, "c");
 }
 
 /// Ends the first upload that is committed, as a lifecycle rule would, before its completion arrives.

@@ -16,6 +16,8 @@ pub(super) enum Fault {
     Repeat,
     /// A conditional write is answered with success, and goes no further.
     Ignore,
+    /// The credentials have expired.
+    Deny,
 }
 
 pub(super) struct Proxy {
@@ -25,9 +27,11 @@ pub(super) struct Proxy {
     shared: Arc<Shared>,
 }
 
+type Choose = dyn Fn(usize, &str) -> Option<Fault> + Send + Sync;
+
 struct Shared {
     upstream: u16,
-    choose: Box<dyn Fn(usize, &str) -> Option<Fault> + Send + Sync>,
+    choose: Box<Choose>,
     count: AtomicUsize,
     spoilt: mpsc::UnboundedSender<String>,
     released: Notify,
@@ -103,6 +107,13 @@ impl Shared {
             Some(Fault::Repeat) => drop(self.forward(&request).await?),
             Some(Fault::Ignore) => {
                 return client.write_all(b"HTTP/1.1 200 OK\r\netag: \"1\"\r\nconnection: close\r\ncontent-length: 0\r\n\r\n").await;
+            }
+            Some(Fault::Deny) => {
+                return client
+                    .write_all(
+                        b"HTTP/1.1 403 Forbidden\r\nconnection: close\r\ncontent-length: 0\r\n\r\n",
+                    )
+                    .await;
             }
             _ => {}
         }

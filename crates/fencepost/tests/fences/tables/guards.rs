@@ -229,4 +229,6 @@ async fn bad_input_changes_nothing(flavor: Option<Flavor>) {
         .await
         .unwrap();
     assert_eq!(site.outcome(&[], "DELETE FROM certs").await, Some(Refused));
+    let own = TableGuard::new("fencepost_marks", "x");
+    fails(site.guard(own).await, InvalidInput, "the fence's own");
 }

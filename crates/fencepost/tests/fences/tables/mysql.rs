@@ -70,6 +70,35 @@ async fn an_old_snapshot_does_not_hide_a_newer_holder() {
 
 #[tokio::test]
 #[ignore = "needs MySQL and MariaDB"]
+async fn a_holder_that_is_paused_after_a_refused_presentation_is_ended() {
+    for flavor in FLAVORS {
+        let (site, old) = guarded(flavor).await;
+        let mut paused = site.connect().await;
+        let begin = "BEGIN; SELECT * FROM certs";
+        paused.query_drop(begin).await.unwrap();
+        site.enter("certs", 34).await;
+        let present = format!("CALL fencepost_present('{old}')");
+        assert_eq!(state(paused.query_drop(present).await), "ZF001");
+        let newest = site.enter("certs", 35).await;
+        site.run(&[&newest], RENEW).await.unwrap();
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL and MariaDB"]
+async fn two_transactions_of_one_holder_do_not_wait_for_each_other() {
+    for flavor in FLAVORS {
+        let (site, holder) = guarded(flavor).await;
+        let mut open = site.connect().await;
+        let begin = format!("{}; BEGIN; {RENEW}", site.presentation(&[&holder]));
+        open.query_drop(begin).await.unwrap();
+        let other = "UPDATE certs SET cert = 'other' WHERE domain = 'b'";
+        site.run(&[&holder], other).await.unwrap();
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL and MariaDB"]
 async fn only_connections_that_hold_the_old_mark_are_ended() {
     for flavor in FLAVORS {
         let (site, old) = guarded(flavor).await;
@@ -215,5 +244,45 @@ async fn the_unchanged_client_installs_and_is_fenced() {
         assert!(String::from_utf8_lossy(&write(old).stderr).contains("token 33 is stale"));
         assert!(write(new).status.success());
         assert_eq!(site.outcome(&[], "DELETE FROM certs").await, Some(Refused));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL and MariaDB"]
+async fn a_function_that_swallows_the_refusal_changes_nothing() {
+    for flavor in FLAVORS {
+        let (site, _) = guarded(flavor).await;
+        let create = format!(
+            "CREATE FUNCTION careless(adds BOOLEAN) RETURNS INT DETERMINISTIC BEGIN
+               DECLARE CONTINUE HANDLER FOR SQLEXCEPTION BEGIN END;
+               {RENEW}; DELETE FROM certs WHERE domain = 'b';
+               IF adds THEN INSERT INTO certs VALUES ('c', 'third'); END IF;
+               RETURN 1;
+             END"
+        );
+        site.as_administrator(site.run(&[], &create)).await.unwrap();
+        site.run(&[], "DO careless(TRUE)").await.unwrap();
+        site.guard(TableGuard::new("certs", "cert:{domain}"))
+            .await
+            .unwrap();
+        site.run(&[], "DO careless(FALSE)").await.unwrap();
+        let content = "SELECT group_concat(cert ORDER BY domain) FROM certs";
+        assert_eq!(site.select(content).await.unwrap(), "first,second");
+        assert_eq!(site.fence.warnings().await.unwrap(), [""; 0]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL and MariaDB"]
+async fn a_first_entry_works_with_safe_updates() {
+    for flavor in FLAVORS {
+        let site = Site::new(Some(flavor), CERTS).await;
+        site.tables().install().await.unwrap();
+        let enter = format!(
+            "SET sql_safe_updates = 1; CALL fencepost_enter('{}')",
+            USUAL.with(1)
+        );
+        site.run(&[], &enter).await.unwrap();
+        assert_eq!(site.fence.marks().await.unwrap().len(), 1);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use fencepost::ErrorKind::{InvalidInput, Io, Refused};
+use fencepost::ErrorKind::{InvalidInput, Io, Refused, Unreachable};
 use fencepost::fence::{self, TableGuard};
 
 use super::{CERTS, RENEW, Site};
@@ -132,4 +132,90 @@ async fn a_mistyped_path_creates_no_database() {
     );
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
     fails(fence::open("sqlite::memory:"), InvalidInput, "needs a file");
+}
+
+/// A guard, and then triggers of the application, which SQLite fires first.
+async fn with_later_triggers(template: &str, triggers: &str) -> Site {
+    let tables = format!("{CERTS}; ALTER TABLE certs ADD at");
+    let site = Site::new(None, &tables).await;
+    site.guard(TableGuard::new("certs", template))
+        .await
+        .unwrap();
+    site.run(&[], triggers).await.unwrap();
+    site
+}
+
+#[tokio::test]
+async fn a_trigger_that_stamps_the_row_does_not_hide_a_replace() {
+    let stamps = ["INSERT", "UPDATE"].map(|event| {
+        format!("CREATE TRIGGER on_{event} AFTER {event} ON certs BEGIN UPDATE certs SET at = 1 WHERE rowid = NEW.rowid; END;")
+    });
+    let site = with_later_triggers("cert:{domain}", &stamps.concat()).await;
+    let a = site.enter("cert:a", 33).await;
+    for write in [
+        "REPLACE INTO certs VALUES ('a', 'second', 0)",
+        "UPDATE OR REPLACE certs SET cert = 'second' WHERE domain = 'a'",
+    ] {
+        assert_eq!(site.outcome(&[&a], write).await, Some(Refused), "{write}");
+    }
+    let harmless =
+        format!("UPDATE OR IGNORE certs SET cert = 'second' WHERE domain = 'a'; {RENEW}");
+    site.run(&[&a], &harmless).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_trigger_that_skips_the_others_does_not_skip_the_guard() {
+    let writes = [
+        RENEW,
+        "DELETE FROM certs",
+        "INSERT INTO certs (domain) VALUES ('c')",
+    ];
+    let skips = ["INSERT", "UPDATE", "DELETE"].map(|event| {
+        format!("CREATE TRIGGER on_{event} AFTER {event} ON certs BEGIN SELECT RAISE(IGNORE); END;")
+    });
+    for (template, writes) in [("certs", &writes[..]), ("cert:{domain}", &writes[..2])] {
+        let site = with_later_triggers(template, &skips.concat()).await;
+        for write in writes {
+            assert_eq!(site.outcome(&[], write).await, Some(Refused), "{write}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_column_that_no_key_has_can_be_dropped() {
+    let tables = format!(
+        "{CERTS}; ALTER TABLE certs ADD at; CREATE UNIQUE INDEX folded ON certs (lower(cert))"
+    );
+    let site = Site::new(None, &tables).await;
+    site.guard(TableGuard::new("certs", "cert:{domain}"))
+        .await
+        .unwrap();
+    site.run(&[], "ALTER TABLE certs DROP COLUMN at")
+        .await
+        .unwrap();
+    let a = site.enter("cert:a", 33).await;
+    let replace = "REPLACE INTO certs VALUES ('a', 'SECOND')";
+    assert_eq!(site.outcome(&[&a], replace).await, Some(Refused));
+}
+
+#[tokio::test]
+async fn a_reader_that_blocks_an_entry_is_named() {
+    let site = Site::new(None, CERTS).await;
+    site.tables().install().await.unwrap();
+    let reader = rusqlite::Connection::open(&site.url["sqlite:".len()..]).unwrap();
+    reader
+        .execute_batch("BEGIN; SELECT * FROM certs WHERE cert = ''")
+        .unwrap();
+    let process = format!("process {}", std::process::id());
+    fails(site.fence.enter(&grant(1)).await, Unreachable, &process);
+}
+
+#[tokio::test]
+async fn urls_of_frameworks_name_the_same_file() {
+    let site = Site::new(None, CERTS).await;
+    site.tables().install().await.unwrap();
+    for start in ["jdbc:sqlite:", "sqlite+aiosqlite:///", "SQLite3:"] {
+        let url = site.url.replacen("sqlite:", start, 1);
+        fence::open(url).unwrap().probe().await.unwrap();
+    }
 }
