@@ -271,7 +271,7 @@ impl Store {
     pub(crate) fn no_tokens(&self, reason: &str) -> Error {
         let cause = format!("{self} issues no tokens, so it is unfit for correctness: {reason}");
         Error::new(ErrorKind::Unfit, cause)
-            .hint("to protect data, use SQLite, Postgres, etcd or ZooKeeper, with a fence")
+            .hint("to protect data, use SQLite, MySQL, Kubernetes, S3, Postgres, etcd or ZooKeeper, with a fence")
     }
 
     pub(crate) fn backend(&self) -> &dyn Backend {

@@ -27,7 +27,7 @@ fn bad_flags_exit_64_without_waiting_for_the_lock() {
         ("--for efficiency --fence f", "token"),
         ("-s --fence f", "exclusive"),
         ("--fence ftp://127.0.0.1/f", "ftp"),
-        ("--store mysql://127.0.0.1/db", "mysql"),
+        ("--store oracle://127.0.0.1/db", "oracle"),
         ("--store locks.db", "no scheme"),
         ("-c true", "cannot be used"),
     ];

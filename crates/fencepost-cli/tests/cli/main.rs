@@ -28,6 +28,7 @@ mod run;
 mod sets;
 mod snapshots;
 mod soak;
+mod soak_matrix;
 mod soaking;
 mod sqlite;
 mod stopping;

@@ -89,6 +89,7 @@ impl Fields {
 }
 
 #[test]
+#[ignore = "needs sqlite3"]
 fn the_json_fields_are_as_checked_in() {
     let (scratch, mut fields) = (Scratch::new(), Fields::default());
     let _holders =
@@ -96,6 +97,7 @@ fn the_json_fields_are_as_checked_in() {
     let script = "fencepost run --fence file c -- true
         fencepost once d --key k -- true
         fencepost once e --every day -- true
+        sqlite3 app.db 'CREATE TABLE t (n)' && fencepost fence guard sqlite:app.db t --lock t
         fencepost revoke b";
     scratch.shell(&format!("set -e\n{script}")).exits(0);
     for (command, arguments, code) in [
@@ -104,6 +106,9 @@ fn the_json_fields_are_as_checked_in() {
         ("fence show", "file", 0),
         ("job show", "d", 0),
         ("job show", "e", 0),
+        ("job list", "", 0),
+        ("job history", "d", 0),
+        ("fence list", "sqlite:app.db", 0),
         ("doctor", "", 0),
         ("doctor", "--store sqlite:lib", 78),
     ] {

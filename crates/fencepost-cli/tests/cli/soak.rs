@@ -37,7 +37,7 @@ fn soak_until(scratch: &Scratch, flags: &str, counts: &[&str], code: i32) -> Str
 }
 
 #[track_caller]
-pub(crate) fn passes(scratch: &Scratch, flags: &str, more_faults: &[&str]) {
+pub(crate) fn passes(scratch: &Scratch, flags: &str, more_faults: &[&str]) -> String {
     let counts = [&FAULTS[..], more_faults, &["stale writes refused"]].concat();
     let told = soak_until(scratch, flags, &counts, 0);
     assert!(told.contains("The fence held"), "{told}");
@@ -47,6 +47,7 @@ pub(crate) fn passes(scratch: &Scratch, flags: &str, more_faults: &[&str]) {
         count(&told, "writes lost") + count(&told, "stale writes landed"),
         0
     );
+    told
 }
 
 #[track_caller]

@@ -9,7 +9,10 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use testkit::etcd::Etcd;
+use testkit::kubernetes::Kubernetes;
+use testkit::mysql::{Flavor, Mysql};
 use testkit::redis::{self, Cluster, Redis, Service};
+use testkit::s3::S3;
 use testkit::zookeeper::Zookeeper;
 use testkit::{Postgres, Proxy, wait_until};
 
@@ -131,6 +134,26 @@ fn on_etcd() {
 #[ignore = "needs ZooKeeper"]
 fn on_zookeeper() {
     passes_on_in_every_mode(&Scratch::on(Zookeeper::shared().url()));
+}
+
+#[test]
+#[ignore = "needs MySQL"]
+fn on_mysql() {
+    let database = Mysql::shared(Flavor::Mysql).database();
+    passes_on_in_every_mode(&Scratch::on(database.url()));
+}
+
+#[test]
+#[ignore = "needs Kubernetes"]
+fn on_kubernetes() {
+    let cluster = Kubernetes::shared();
+    passes_on_in_every_mode(&Scratch::on(cluster.url(&cluster.namespace())));
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn on_s3() {
+    passes_on_in_every_mode(&Scratch::on(S3::shared().url()));
 }
 
 #[test]

@@ -14,7 +14,7 @@ pub(super) fn file_system_finding(network: Option<&str>) -> Finding {
             format_args!(
                 "the file is on {kind}, where hosts that share it can damage it and both hold a lock"
             ),
-            "move it to a local disk, or use Postgres, etcd or ZooKeeper for many hosts",
+            "move it to a local disk, or use MySQL, Kubernetes, S3, Postgres, etcd or ZooKeeper for many hosts",
         ),
     }
 }

@@ -91,7 +91,7 @@ async fn bad_input_is_named_and_leaves_nothing() {
     for (url, words) in [
         ("", "empty"),
         ("locks.db", "no scheme"),
-        ("mysql://h", "unknown"),
+        ("oracle://h", "unknown"),
         ("sqlite:", "needs a file"),
     ] {
         failure(Store::open(url).await, ErrorKind::InvalidInput, words);
