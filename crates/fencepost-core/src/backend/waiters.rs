@@ -34,8 +34,10 @@ impl Waiters {
         })
     }
 
+    /// Also takes back a grant that the waiter has yet to see: this may be word of its revocation.
     pub fn wake(&self, entry: Id) {
         if let Some(inbox) = locked(&self.0).get(&entry) {
+            *locked(&inbox.handover) = None;
             inbox.notified.notify_one();
         }
     }

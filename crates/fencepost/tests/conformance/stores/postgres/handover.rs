@@ -102,7 +102,17 @@ async fn a_notification_from_another_session_grants_nothing() {
 #[tokio::test]
 #[ignore = "needs Postgres"]
 async fn a_grant_that_ended_while_its_waiter_was_paused_is_not_taken() {
-    for (ttl, is_revoked) in [(LONG, true), (SHORT * 2, false)] {
+    enum End {
+        Revoked,
+        RevokedUnheard,
+        Expired,
+    }
+    let ends = [
+        (LONG, End::Revoked),
+        (LONG, End::RevokedUnheard),
+        (SHORT * 2, End::Expired),
+    ];
+    for (ttl, end) in ends {
         let site = PostgresSite::new();
         let (store, client) = (open(&site).await, Client::start(site.url()).await);
         let holder = acquire(lock(&store)).await;
@@ -110,10 +120,14 @@ async fn a_grant_that_ended_while_its_waiter_was_paused_is_not_taken() {
         until_listening(&site, &store).await;
         let pause = client.pause().await;
         holder.release().await.unwrap();
-        if is_revoked {
-            assert_eq!(store.revoke("a").await.unwrap().len(), 1);
-            // Longer than the pause between a waiter's polls.
-            sleep(Duration::from_millis(2100)).await;
+        match end {
+            End::Revoked => assert_eq!(store.revoke("a").await.unwrap().len(), 1),
+            End::RevokedUnheard => {
+                site.database.sql("DELETE FROM fencepost_store.entries");
+                // Longer than the pause between a waiter's polls.
+                sleep(Duration::from_millis(2100)).await;
+            }
+            End::Expired => {}
         }
         let successor = soon(acquire(lock(&store))).await;
 
