@@ -25,7 +25,7 @@ const FAILED: u8 = 80;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The fence to try, with scratch storage: a path, or a Postgres or gate URL
+    /// The fence to try, with scratch storage: a path, or the URL of a database, bucket or gate
     /// [default: a temporary folder]
     #[arg(long, value_name = "TARGET")]
     fence: Option<OsString>,
