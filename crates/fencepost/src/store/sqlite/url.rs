@@ -10,7 +10,11 @@ pub(super) fn path(after_scheme: &str) -> Result<String> {
         .strip_prefix("//")
         .unwrap_or(after_scheme)
         .trim_start();
-    if given.is_empty() || given.trim_start_matches('/').eq_ignore_ascii_case(":memory:") {
+    if given.is_empty()
+        || given
+            .trim_start_matches('/')
+            .eq_ignore_ascii_case(":memory:")
+    {
         return Err(
             Error::invalid("a SQLite store needs a file, which other processes can share")
                 .hint("write sqlite:PATH, as in sqlite:/var/lib/fencepost/locks.db"),
@@ -63,7 +67,14 @@ mod tests {
 
     #[test]
     fn what_is_no_shared_file_is_refused() {
-        for given in ["", "//", ":memory:", "//:MEMORY:", "///:memory:", "locks.db?mode=rwc"] {
+        for given in [
+            "",
+            "//",
+            ":memory:",
+            "//:MEMORY:",
+            "///:memory:",
+            "locks.db?mode=rwc",
+        ] {
             assert_eq!(
                 path(given).unwrap_err().kind(),
                 ErrorKind::InvalidInput,
