@@ -1,6 +1,6 @@
 //! `gate`, and a gate as a fence.
 
-pub(crate) pub(crate) mod harness;
+pub(crate) mod harness;
 mod monitor;
 mod starting;
 mod targets;

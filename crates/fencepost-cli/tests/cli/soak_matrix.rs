@@ -14,7 +14,10 @@ use crate::support::Scratch;
 
 /// Prints a row of the table in the manual.
 fn with_every_fence(name: &str, store: impl Fn() -> Scratch) {
-    let (mysql, postgres) = (Mysql::shared(Flavor::Mysql).database(), Postgres::shared().database());
+    let (mysql, postgres) = (
+        Mysql::shared(Flavor::Mysql).database(),
+        Postgres::shared().database(),
+    );
     mysql.sql(&format!("GRANT SUPER ON *.* TO {}", mysql.name()));
     let (home, upstream) = (Scratch::new(), MockServer::new());
     let gate = Gate::start(&home, &upstream.url(), "");
@@ -30,7 +33,11 @@ fn with_every_fence(name: &str, store: impl Fn() -> Scratch) {
         let scratch = store();
         scratch.touch("app.db");
         let told = passes(&scratch, &format!("--fence {target}"), &[]);
-        format!("{}, {}", count(&told, "writes acknowledged"), count(&told, "stale writes refused"))
+        format!(
+            "{}, {}",
+            count(&told, "writes acknowledged"),
+            count(&told, "stale writes refused")
+        )
     });
     println!("| {name} | {} |", cells.join(" | "));
 }

@@ -15,6 +15,23 @@ const QUERIES: [&str; 2] = [
         WHERE table_schema = DATABASE() AND table_name = 'fencepost_documents'",
 ];
 
+/// The table is there, and has no unique index on the whole of `id` alone.
+const LACKS_KEY: &str = "SELECT 1 FROM information_schema.tables
+    WHERE table_schema = DATABASE() AND table_name = 'fencepost_documents' AND NOT EXISTS (
+        SELECT 1 FROM information_schema.statistics
+        WHERE table_schema = DATABASE() AND table_name = 'fencepost_documents' AND non_unique = 0
+        GROUP BY index_name HAVING COUNT(*) = 1 AND MIN(column_name) = 'id' AND MIN(sub_part) IS NULL)";
+pub(super) const NO_KEY: &str =
+    "fencepost_documents has no unique key on id, so several could hold a lock";
+pub(super) const ADD_KEY: &str = "run ALTER TABLE fencepost_documents ADD PRIMARY KEY (id)";
+
+/// Only a table that an administrator made can lack it.
+pub(super) async fn lacks_key(database: &Database) -> Result<bool> {
+    let mut session = database.session().await?;
+    let found = session.connection.query_first::<u8, _>(LACKS_KEY).await;
+    Ok(session.finish(found)?.is_some())
+}
+
 struct Settings(HashMap<String, String>);
 
 pub(super) async fn findings(database: &Database) -> Result<Vec<Finding>> {
@@ -33,6 +50,9 @@ pub(super) async fn findings(database: &Database) -> Result<Vec<Finding>> {
         settings.failover(),
     ];
     findings.extend(settings.engine());
+    if lacks_key(database).await? {
+        findings.push(Finding::problem("table", Severity::Unfit, NO_KEY, ADD_KEY));
+    }
     Ok(findings)
 }
 

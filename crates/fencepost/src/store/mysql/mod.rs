@@ -118,6 +118,11 @@ impl DocumentStore for Mysql {
         content: Content<'_>,
         expected: Option<&Version>,
     ) -> Result<Option<Version>> {
+        let is_first_use = expected.is_none() && key.as_str().starts_with("meta-");
+        if is_first_use && diagnose::lacks_key(&self.database).await? {
+            let cause = format!("{self} is unfit: {}", diagnose::NO_KEY);
+            return Err(Error::new(ErrorKind::Unfit, cause).hint(diagnose::ADD_KEY));
+        }
         let version = Id::random().to_string();
         let (id, body) = (key.as_str(), content.body);
         let (statement, values): (String, Params) = match expected {

@@ -86,6 +86,26 @@ async fn a_table_that_an_administrator_made_needs_only_rights_on_rows() {
 
 #[tokio::test]
 #[ignore = "needs MySQL and MariaDB"]
+async fn a_table_without_its_key_is_refused() {
+    let schema = include_str!("../../../../src/store/mysql/schema.sql");
+    for flavor in FLAVORS {
+        let site = MysqlSite::new(flavor);
+        site.database.sql(&schema.replace(" PRIMARY KEY", ""));
+        let alter = |change| {
+            site.database
+                .sql(&format!("ALTER TABLE fencepost_documents ADD {change}"))
+        };
+        for too_weak in ["INDEX (id)", "UNIQUE (id, version)"] {
+            alter(too_weak);
+            refused(&site.url(), ErrorKind::Unfit, "no unique key").await;
+        }
+        alter("PRIMARY KEY (id)");
+        lock_once(&site.url()).await.unwrap();
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL and MariaDB"]
 async fn each_tls_mode_checks_what_it_says() {
     let stranger = Certificates::new(&["localhost"]);
     let other_ca = format!("ssl-ca={}", stranger.ca().display());
