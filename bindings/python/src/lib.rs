@@ -1,7 +1,7 @@
 //! The native part of the Python package. `python/fencepost` holds its public API.
 //!
 //! All work runs on the library's background thread, which never takes the GIL. A method here
-//! returns a [`call::Call`], and Python either blocks on that or awaits it.
+//! returns a `Call`, and Python either blocks on that or awaits it.
 
 mod call;
 mod events;

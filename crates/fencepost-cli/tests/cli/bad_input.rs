@@ -55,7 +55,7 @@ fn incomplete_commands_exit_64() {
         ("advance", "--above"),
         ("advance --above 0", "not a token"),
         ("advance --above 9223372036854775808", "not a token"),
-        ("fence install cert.pem", "Postgres URL"),
+        ("fence install cert.pem", "Postgres, MySQL or SQLite URL"),
         ("check", "FENCEPOST_SEQUENCER"),
         ("write f", "FENCEPOST_SEQUENCER"),
         ("fence enter f", "FENCEPOST_SEQUENCER"),

@@ -108,6 +108,7 @@ fn the_json_fields_are_as_checked_in() {
         ("job show", "e", 0),
         ("job list", "", 0),
         ("job history", "d", 0),
+        ("job history", "e", 0),
         ("fence list", "sqlite:app.db", 0),
         ("doctor", "", 0),
         ("doctor", "--store sqlite:lib", 78),

@@ -178,7 +178,7 @@ async fn an_upgrade_keeps_marks_guards_issuers_and_rights() {
     assert!(fence.warnings().await.unwrap()[0].ends_with(&advice));
 
     let marks = fence.marks().await.unwrap();
-    let guards = database.sql("TABLE fencepost.guards");
+    let guards = database.sql("SELECT guarded, template, issuer FROM fencepost.guards");
     let client = fence.client().await.unwrap();
     let write = |token| {
         let present = format!("SELECT fencepost.present('{}')", grant(token));
@@ -194,7 +194,10 @@ async fn an_upgrade_keeps_marks_guards_issuers_and_rights() {
     client.batch_execute(&rest).await.unwrap();
     assert_eq!(fence.warnings().await.unwrap(), [""; 0]);
     assert_eq!(fence.marks().await.unwrap(), marks);
-    assert_eq!(database.sql("TABLE fencepost.guards"), guards);
+    assert_eq!(
+        database.sql("SELECT guarded, template, issuer FROM fencepost.guards"),
+        guards
+    );
     fence.enter(&grant(35)).await.unwrap();
     client.batch_execute(&write(35)).await.unwrap();
     for statements in [&write(34), "DELETE FROM certs"] {

@@ -46,7 +46,7 @@ impl Kind {
 
     /// Whether it is meant for many thousands of locks or waiters.
     pub(crate) fn takes_crowds(self) -> bool {
-        !matches!(self, Self::Kubernetes | Self::S3)
+        !self.has_documents()
     }
 }
 

@@ -27,7 +27,10 @@ async fn a_missing_fence_is_named_and_many_hosts_can_install_it_by_guarding() {
     for guarded in futures_util::future::join_all(guards).await {
         guarded.unwrap();
     }
-    assert_eq!(database.sql("TABLE fencepost.guards"), "certs|job|");
+    assert_eq!(
+        database.sql("TABLE fencepost.guards"),
+        "certs|job||insert,update,delete|f"
+    );
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! Which of a cluster's slots a key is in, and a hash tag for each slot.
 
-use std::sync::LazyLock;
+use fencepost_core::runtime::fork::PerProcess;
 
 pub(super) const SLOTS: usize = 16384;
 
@@ -26,14 +26,14 @@ pub(super) fn slot(key: &[u8]) -> usize {
 /// The lowest number that is in the same slot as `key`. The key itself will not do as a tag, since
 /// it may have a `}` in it.
 pub(in crate::store::redis) fn tag(key: &str) -> u32 {
-    static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
+    static TAGS: PerProcess<Vec<u32>> = PerProcess::new(|| {
         let mut tags = vec![0; SLOTS];
         for number in (0..=HIGHEST_TAG).rev() {
             tags[slot(number.to_string().as_bytes())] = number;
         }
         tags
     });
-    TAGS[slot(key.as_bytes())]
+    TAGS.get()[slot(key.as_bytes())]
 }
 
 /// The numbers up to this one reach every slot.
