@@ -24,7 +24,7 @@ test("a bucket is both the store and the fence", async (t) => {
 
   const flags = "-q -sf --noproxy * --aws-sigv4 aws:amz:us-east-1:s3 -u tester:open-sesame";
   const args = flags.split(" ").concat("-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD");
-  args.push("-w", " as %{content_type}", `${server.endpoint}/bucket/state`);
+  args.push("-w", " as %{content_type}", `${server.endpoint}/locks/state`);
   const { stdout } = await run("curl", args);
   assert.equal(stdout, "first, second as text/x-state");
 });

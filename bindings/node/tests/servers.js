@@ -1,21 +1,42 @@
 // Throwaway servers on loopback.
 
 import { execFile, execFileSync, spawn } from "node:child_process";
+import { randomInt } from "node:crypto";
+import { createSocket } from "node:dgram";
 import { once } from "node:events";
-import { chownSync, mkdirSync, mkdtempSync, readdirSync, rmSync } from "node:fs";
+import { chownSync, mkdtempSync, readdirSync, rmSync } from "node:fs";
 import { createServer } from "node:net";
-import { homedir, tmpdir } from "node:os";
+import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 
 const NOBODY = 65534;
+const PYTHON_SERVERS = fileURLToPath(new URL("../../python/tests/servers.py", import.meta.url));
 
+/**
+ * A port that nothing listens on, and that no other test gets while this process lives. The tests
+ * of all three languages claim a TCP port by binding the UDP port of that number.
+ */
 export async function freePort() {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = server.address();
-  await once(server.close(), "close");
-  return port;
+  for (let attempt = 0; attempt < 1000; attempt++) {
+    // Below the range that Linux draws from for outgoing connections.
+    const port = randomInt(12000, 27000);
+    const claim = createSocket("udp4");
+    try {
+      await once(claim.bind(port, "127.0.0.1"), "listening");
+      const probe = createServer().listen(port, "127.0.0.1");
+      await once(probe, "listening");
+      await once(probe.close(), "close");
+      claim.unref();
+      return port;
+    } catch (error) {
+      claim.close();
+      if (error.code !== "EADDRINUSE") throw error;
+    }
+  }
+  throw new Error("no loopback port is free");
 }
 
 /** Resolves to a function that stops the server, once its output has matched `ready`. */
@@ -36,6 +57,28 @@ async function start(program, args, options, ready, folder) {
     await closed;
     rmSync(folder, { recursive: true });
   };
+}
+
+/** A server of the Python package's tests. It stops when its input ends, so also with this process. */
+async function startInPython(name) {
+  const python = spawn("python3", [PYTHON_SERVERS, name], { stdio: ["pipe", "pipe", "inherit"] });
+  const closed = once(python, "close");
+  const line = await Promise.race([
+    once(createInterface(python.stdout), "line").then(([first]) => first),
+    closed.then(() => null),
+  ]);
+  if (line === null) throw new Error(`${name} did not start`);
+  const stop = async () => {
+    python.stdin.end();
+    await closed;
+  };
+  return { access: JSON.parse(line), stop };
+}
+
+/** `url` names a kubeconfig, so a client reads no other. */
+export async function startKubernetes() {
+  const { access, stop } = await startInPython("kubernetes");
+  return { url: access, stop };
 }
 
 export async function startRedis() {
@@ -59,23 +102,9 @@ export async function startMariadb() {
 
 /** `url(key)` has the keys, the endpoint and the region, so a client looks for none elsewhere. */
 export async function startMinio() {
-  const [folder, port] = [mkdtempSync(join(tmpdir(), "minio-")), await freePort()];
-  const cache = process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache");
-  const env = {
-    PATH: `${cache}/fencepost/minio/bin:${process.env.PATH}`,
-    HOME: folder,
-    MINIO_ROOT_USER: "tester",
-    MINIO_ROOT_PASSWORD: "open-sesame",
-    MINIO_UPDATE: "off",
-    MINIO_BROWSER: "off",
-    MINIO_CALLHOME_ENABLE: "off",
-  };
-  mkdirSync(`${folder}/data/bucket`, { recursive: true });
-  const args = ["server", `--address=127.0.0.1:${port}`, "data"];
-  const stop = await start("minio", args, { cwd: folder, env }, /API: /, folder);
-  const endpoint = `http://127.0.0.1:${port}`;
-  const url = (key) =>
-    `s3://tester:open-sesame@bucket/${key}?endpoint=${endpoint}&region=us-east-1`;
+  const { access, stop } = await startInPython("minio");
+  const endpoint = access.AWS_ENDPOINT_URL;
+  const url = (key) => `s3://tester:open-sesame@locks/${key}?endpoint=${endpoint}&region=us-east-1`;
   return { endpoint, url, stop };
 }
 

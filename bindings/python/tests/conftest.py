@@ -52,6 +52,18 @@ def mariadb():
 
 
 @pytest.fixture(scope="session")
+def etcd():
+    with servers.etcd() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def kubernetes():
+    with servers.kubernetes() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
 def minio():
     with servers.minio() as variables:
         yield variables
