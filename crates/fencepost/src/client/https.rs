@@ -7,12 +7,12 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::header::{AsHeaderName, HeaderMap};
-use http::{Request, Response, Uri};
+use http::{Request, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::{HttpConnector, capture_connection};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
@@ -71,7 +71,7 @@ impl Pool {
     /// Sends a request, and returns when the reply begins.
     pub(crate) async fn stream(
         &self,
-        request: Request<Bytes>,
+        mut request: Request<Bytes>,
     ) -> Result<Response<Incoming>, BoxError> {
         let start = || {
             Client::builder(TokioExecutor::new())
@@ -80,7 +80,16 @@ impl Pool {
                 .build(self.connector.clone())
         };
         let connections = locked(&self.connections).get_or_insert_with(start).clone();
-        Ok(connections.request(request.map(Full::new)).await?)
+        let used = capture_connection(&mut request);
+        let reply = connections.request(request.map(Full::new)).await?;
+        // MinIO closes the connection after this status without saying so, which would fail the
+        // next request on it.
+        if reply.status() == StatusCode::PRECONDITION_FAILED
+            && let Some(connection) = &*used.connection_metadata()
+        {
+            connection.poison();
+        }
+        Ok(reply)
     }
 
     /// Closes the idle connections, and the others when their requests end.

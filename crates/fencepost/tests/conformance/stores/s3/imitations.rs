@@ -1,10 +1,13 @@
 //! What other servers do, and MinIO and SeaweedFS cannot be made to.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
+use axum::extract::{ConnectInfo, Request};
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
 use fencepost::ErrorKind;
 
@@ -16,6 +19,8 @@ enum Quirk {
     /// As AWS answers a write that races another.
     ConflictsEveryThirdWrite,
     Refuses(u16, &'static str),
+    /// As MinIO, which closes the connection soon after a 412. Here the next request always comes first.
+    FailsConnectionsAfterConflicts,
 }
 
 fn error(status: u16, code: &str) -> Response {
@@ -33,7 +38,7 @@ async fn serve(quirk: Quirk) -> String {
         match quirk {
             Quirk::Refuses(status, code) => return error(status, code),
             Quirk::Ignores(condition) => drop(headers.remove(condition)),
-            Quirk::ConflictsEveryThirdWrite => {}
+            Quirk::ConflictsEveryThirdWrite | Quirk::FailsConnectionsAfterConflicts => {}
         }
         if method != Method::PUT {
             let object = found.map(|(tag, body)| ([("etag", tag)], body).into_response());
@@ -56,9 +61,27 @@ async fn serve(quirk: Quirk) -> String {
         objects.insert(uri.path().to_owned(), (tag.clone(), body));
         [("etag", tag)].into_response()
     };
+    let failed = Arc::new(Mutex::new(HashSet::new()));
+    let connection = move |ConnectInfo::<SocketAddr>(peer), request: Request, next: Next| {
+        let failed = failed.clone();
+        async move {
+            if failed.lock().unwrap().contains(&peer) {
+                return error(400, "ConnectionIsClosed");
+            }
+            let reply = next.run(request).await;
+            if quirk == Quirk::FailsConnectionsAfterConflicts && reply.status() == 412 {
+                failed.lock().unwrap().insert(peer);
+            }
+            reply
+        }
+    };
+    let routes = axum::Router::new()
+        .fallback(answer)
+        .layer(from_fn(connection));
+    let service = routes.into_make_service_with_connect_info::<SocketAddr>();
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
-    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+    tokio::spawn(axum::serve(listener, service).into_future());
     format!("s3://tester:sesame@locks?endpoint=http://{address}&region=us-east-1")
 }
 
@@ -78,6 +101,12 @@ async fn a_conflict_is_tried_again() {
     for _ in 0..4 {
         lock_once(&url).await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn a_connection_is_not_used_again_after_a_conflict() {
+    let url = serve(Quirk::FailsConnectionsAfterConflicts).await;
+    lock_once(&url).await.unwrap();
 }
 
 #[tokio::test]
