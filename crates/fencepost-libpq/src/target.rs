@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
@@ -42,8 +43,9 @@ impl Target {
     }
 
     /// Opens a connection, within 7 s or `connect_timeout`. Dropping the future closes its socket.
-    pub async fn connect(&self) -> Result<Connection> {
-        connect::to_any_host(&self.0).await
+    pub fn connect(&self) -> Pin<Box<dyn Future<Output = Result<Connection>> + Send + '_>> {
+        // The future is large, and would otherwise be part of every call that may reconnect.
+        Box::pin(connect::to_any_host(&self.0))
     }
 
     /// The name that the server is given for each connection.

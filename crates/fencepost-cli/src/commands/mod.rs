@@ -73,7 +73,8 @@ impl Command {
             Self::Run(args) => return run::execute(args, store).await,
             Self::Write(args) => write::execute(args).await,
             Self::Read(args) => read::execute(args).await,
-            Self::Once(args) => return once::execute(args, store).await,
+            // This future is large, and every command would pay for copying it.
+            Self::Once(args) => return Box::pin(once::execute(args, store)).await,
             Self::Job(command) => job::execute(command, store).await,
             Self::Gate(args) => gate::execute(args, store).await,
             Self::Doctor(args) => doctor::execute(args, store).await,

@@ -145,7 +145,7 @@ impl Database {
             if turn > 0 {
                 tokio::time::sleep(HEAD_START * turn as u32).await;
             }
-            (index, self.connect_to(&self.hosts[index]).await)
+            (index, self.connect_to(&self.hosts[index]).boxed().await)
         };
         let mut attempts = FuturesUnordered::from_iter((0..self.hosts.len()).map(attempt));
         let mut errors = Vec::new();

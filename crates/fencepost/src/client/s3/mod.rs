@@ -7,6 +7,7 @@ mod url;
 use std::fmt;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::{HeaderName, Method, Request, Response};
 use hyper::body::Incoming;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -83,7 +84,7 @@ impl Bucket {
         let request = request.body(call.body).map_err(|error| {
             Error::invalid(format_args!("cannot make a request to {self}: {error}"))
         })?;
-        self.signer.sign(request).await.map_err(|error| {
+        self.signer.sign(request).boxed().await.map_err(|error| {
             let kind = error.kind();
             error.wrap(kind, format_args!("cannot sign in to {self}"))
         })

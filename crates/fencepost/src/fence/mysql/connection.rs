@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use fencepost_core::backend::{no_answer, with_retries};
+use futures_util::FutureExt;
 use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Conn, Error as Failure, Row};
 use tokio::time::timeout;
@@ -89,7 +90,7 @@ impl<'a> Session<'a> {
             }
             results.drop_result().await.map(|()| rows)
         };
-        let reply = timeout(REPLY_LIMIT, query).await;
+        let reply = timeout(REPLY_LIMIT, query.boxed()).await;
         let reply = reply.map_err(|_| no_answer(self.database, REPLY_LIMIT))?;
         reply.map_err(|failure| self.explain(&failure))
     }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::select_all;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -51,7 +52,7 @@ impl Cluster {
             Some((failed, _)) => failed + 1,
             None => 0,
         };
-        let fresh = self.connect_to_any(first).await?;
+        let fresh = self.connect_to_any(first).boxed().await?;
         let mut current = locked(&self.current);
         current.take_if(|(_, connection)| connection.is_retired());
         Ok(current.get_or_insert(fresh).1.clone())

@@ -6,6 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use http::uri::PathAndQuery;
 use hyper_util::rt::TokioIo;
 use rustls::ClientConfig;
@@ -70,7 +71,7 @@ impl Connection {
     /// Logs in as needed. If the call is dropped or the member fails, the connection is retired.
     pub(super) async fn call<C: Call>(&self, request: C) -> Result<C::Answer, Failure> {
         let mut retire = RetireOnDrop(Some(self));
-        let answer = self.call_logged_in(request).await;
+        let answer = self.call_logged_in(request).boxed().await;
         let failed =
             |failure: &Failure| failure.is_unreachable() && failure.reason != Reason::LeaseMissing;
         if !answer.as_ref().is_err_and(failed) {
@@ -134,7 +135,9 @@ impl Connection {
             .take_if(|auth_token| refused.is_some_and(|refused| Arc::ptr_eq(auth_token, refused)));
         match &*current {
             Some(auth_token) => Ok(auth_token.clone()),
-            None => Ok(current.insert(Arc::new(self.log_in().await?)).clone()),
+            None => Ok(current
+                .insert(Arc::new(self.log_in().boxed().await?))
+                .clone()),
         }
     }
 
@@ -167,6 +170,7 @@ impl Connection {
             .ready()
             .await?
             .unary(request, path, ProstCodec::default())
+            .boxed()
             .await
         {
             Ok(answer) => Ok(answer.into_inner()),

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use redis::Value;
@@ -153,7 +154,7 @@ impl Worker {
     }
 
     async fn connect_and_serve(&mut self) -> Error {
-        match timeout(RETRY_LIMIT, self.server.connect()).await {
+        match timeout(RETRY_LIMIT, self.server.connect().boxed()).await {
             Ok(Ok(connection)) => {
                 let cause = self.serve(connection).await;
                 self.health.disconnects.fetch_add(1, Ordering::SeqCst);

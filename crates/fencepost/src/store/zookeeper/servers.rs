@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -171,6 +172,7 @@ impl Zookeeper {
     ) -> Outcome<Connection> {
         self.servers
             .open_session(length, resumed)
+            .boxed()
             .await
             .map_err(|failure| match failure {
                 Failure::Other(cause) => {
