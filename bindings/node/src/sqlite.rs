@@ -3,11 +3,8 @@
 //! To close any descriptor of a file drops all of the process's POSIX locks on it. Each copy of
 //! SQLite guards against that only among its own connections, so two copies corrupt a database.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-use std::{env, fs};
-
-use fencepost::{Error, ErrorKind, Result, Store};
+use fencepost::sqlite_file::{identity, named_by, require_closed};
+use fencepost::{Result, Store};
 use tokio::sync::{Mutex, MutexGuard};
 
 /// A device and an inode.
@@ -20,8 +17,8 @@ static STORES: Mutex<Vec<FileId>> = Mutex::const_new(Vec::new());
 /// Fails if this process has the file of a SQLite fence open. Keep the result for the whole call.
 pub(crate) async fn take_turn(url: &str) -> Result<MutexGuard<'static, Vec<FileId>>> {
     let turn = STORES.lock().await;
-    if let Some(file) = file_of(url) {
-        require_closed(file).map_err(|error| {
+    if let Some(file) = named_by(url) {
+        require_closed(&file).map_err(|error| {
             error
                 .hint("to write, pass your own connection: grant.transaction(db, work), or grant.enter(db)")
                 .hint("set up or inspect the fence before you open the file, or with `fencepost fence`")
@@ -32,47 +29,19 @@ pub(crate) async fn take_turn(url: &str) -> Result<MutexGuard<'static, Vec<FileI
 
 /// Opens a store of any kind, unless it is a file that the program has open.
 pub(crate) async fn open_store(url: &str) -> Result<Store> {
-    if path_in(url).is_none() && !url.trim().eq_ignore_ascii_case("embedded") {
+    let file = named_by(url);
+    if file.is_none() && !url.trim().eq_ignore_ascii_case("embedded") {
         return Store::open(url).await;
     }
     let mut stores = STORES.lock().await;
-    if let Some(file) = file_of(url).filter(|file| !stores.contains(file)) {
-        require_closed(file).map_err(|error| error.hint("give the store a file of its own"))?;
+    if let Some(file) = file
+        && identity(&file).is_some_and(|id| !stores.contains(&id))
+    {
+        require_closed(&file).map_err(|error| error.hint("give the store a file of its own"))?;
     }
     let store = Store::open(url).await?;
-    let file = file_of(store.url()).filter(|file| !stores.contains(file));
-    stores.extend(file);
+    let opened = named_by(store.url()).and_then(|file| identity(&file));
+    let new = opened.filter(|id| !stores.contains(id));
+    stores.extend(new);
     Ok(store)
-}
-
-fn require_closed(file: FileId) -> Result<()> {
-    let mut descriptors = fs::read_dir("/dev/fd").map_err(|error| {
-        let cause = format!("cannot list the files that this process has open: {error}");
-        Error::new(ErrorKind::Io, cause)
-    })?;
-    if descriptors.any(|entry| entry.is_ok_and(|entry| id(&entry.path()) == Some(file))) {
-        return Err(Error::invalid(
-            "this process has that SQLite file open, and a second copy of SQLite in one process can corrupt it",
-        ));
-    }
-    Ok(())
-}
-
-/// The path in a `sqlite:` URL, as the library reads it.
-fn path_in(url: &str) -> Option<&str> {
-    let (scheme, path) = url.trim().split_once(':')?;
-    matches!(&*scheme.to_ascii_lowercase(), "sqlite" | "sqlite3")
-        .then(|| path.strip_prefix("//").unwrap_or(path).trim_start())
-}
-
-fn file_of(url: &str) -> Option<FileId> {
-    let path = path_in(url)?;
-    match path.strip_prefix("~/").zip(env::home_dir()) {
-        Some((below, home)) => id(&home.join(below)),
-        None => id(Path::new(path)),
-    }
-}
-
-fn id(path: &Path) -> Option<FileId> {
-    fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
 }

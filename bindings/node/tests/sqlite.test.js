@@ -99,9 +99,9 @@ for (const [library, imported, Database] of [
       const { store, db, path, folder } = await guarded(t, Database);
       const grant = await store.lock("counter:a");
       symlinkSync(path, `${folder}/link`);
-      for (const url of [`sqlite:${path}`, ` SQLite3://${folder}/link `]) {
+      for (const url of [`sqlite:${path}`, ` SQLite3://${folder}/link `, `jdbc:sqlite:${path}`]) {
         await assert.rejects(grant.enter(url), /grant\.transaction\(db/);
-        await assert.rejects(fence(url).marks(), /has that SQLite file open/);
+        await assert.rejects(fence(url).marks(), /a second copy of SQLite/);
       }
       await assert.rejects(open(`sqlite:${path}`), /a file of its own/);
       db.close();

@@ -4,12 +4,11 @@
 //! SQLite allows for that, but two would corrupt the file.
 
 use std::collections::HashSet;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use fencepost::{Error, ErrorKind, Result};
+use fencepost::Result;
+use fencepost::sqlite_file::{named_by, require_closed};
 use fencepost_core::runtime::fork::PerProcess;
 use fencepost_core::runtime::locked;
 
@@ -19,16 +18,9 @@ static STORES: PerProcess<Mutex<HashSet<PathBuf>>> = PerProcess::new(Mutex::defa
 /// Held during a call to a fence, so that no other call sees its descriptor.
 static FENCE_CALL: PerProcess<tokio::sync::Mutex<()>> = PerProcess::new(Default::default);
 
-/// The file that a `sqlite:` URL names.
+/// The file that a `sqlite:` URL names, with links followed.
 pub(crate) fn path(url: &str) -> Option<PathBuf> {
-    let (scheme, rest) = url.trim().split_once(':')?;
-    if !matches!(&*scheme.to_ascii_lowercase(), "sqlite" | "sqlite3") {
-        return None;
-    }
-    let given = rest.strip_prefix("//").unwrap_or(rest).trim_start();
-    let in_home = given.strip_prefix("~/").zip(std::env::home_dir());
-    let path = in_home.map_or_else(|| given.into(), |(below, home)| home.join(below));
-    let path = std::path::absolute(path).ok()?;
+    let path = named_by(url)?;
     // A new store's file is not there yet.
     let in_folder = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
     let resolved = path.canonicalize().ok().or_else(in_folder);
@@ -42,7 +34,7 @@ pub(crate) fn claim_for_store(url: &str) -> Result<()> {
     };
     let mut stores = locked(STORES.get());
     if !stores.contains(&file) {
-        require_closed(&file, "give the store a file of its own")?;
+        require_closed(&file).map_err(|error| error.hint("give the store a file of its own"))?;
         stores.insert(file);
     }
     Ok(())
@@ -61,26 +53,6 @@ pub(crate) async fn unless_open<T>(
     let _alone = FENCE_CALL.get().lock().await;
     let hint = "fencepost.sqlite.transaction(connection, grant) enters through your own connection, \
                 as those for SQLAlchemy and Django do; for the rest, run the fencepost command";
-    require_closed(file, hint)?;
+    require_closed(file).map_err(|error| error.hint(hint))?;
     work.await
-}
-
-fn require_closed(file: &Path, hint: &str) -> Result<()> {
-    let identity = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
-    let Some(wanted) = identity(file) else {
-        return Ok(());
-    };
-    let file = file.display();
-    let descriptors = fs::read_dir("/dev/fd").map_err(|error| {
-        let cause = format!("cannot tell whether this process has {file} open: /dev/fd: {error}");
-        Error::new(ErrorKind::Io, cause)
-    })?;
-    let mut open = descriptors.flatten().map(|entry| identity(&entry.path()));
-    if open.any(|other| other == Some(wanted)) {
-        let cause = format!(
-            "this process has {file} open, and Fencepost's own copy of SQLite would break its locks"
-        );
-        return Err(Error::invalid(cause).hint(hint));
-    }
-    Ok(())
 }

@@ -170,6 +170,8 @@ def test_a_sqlite_file_that_the_program_has_open_is_left_alone(store, url, datab
                 fence.marks,
                 fence.probe,
                 lambda: grant.enter("SQLite:link.db"),
+                lambda: grant.enter("sqlite+pysqlite:app.db"),
+                lambda: grant.enter("jdbc:sqlite:app.db"),
             ):
                 with pytest.raises(fencepost.InvalidInput, match="sqlite.transaction"):
                     call()

@@ -47,6 +47,9 @@ mod client;
 pub mod doctor;
 pub mod document;
 pub mod fence;
+#[cfg(any(feature = "sqlite", feature = "sqlite-fence"))]
+#[doc(hidden)]
+pub mod sqlite_file;
 mod store;
 mod sys;
 

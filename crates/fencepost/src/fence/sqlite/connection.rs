@@ -9,7 +9,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension};
 
 use crate::fence::file::blocking;
 use crate::fence::tables::stored::{kind_of, require_format};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, sqlite_file};
 
 /// How long another connection's open write is waited for.
 const BUSY_LIMIT: Duration = Duration::from_secs(5);
@@ -38,19 +38,10 @@ pub(super) struct Database(PathBuf);
 
 impl Database {
     pub(super) fn new(url: &str) -> Result<Self> {
-        let (_, given) = split_scheme(url);
-        let given = given.strip_prefix("//").unwrap_or(given).trim_start();
-        if given.is_empty()
-            || given
-                .trim_start_matches('/')
-                .eq_ignore_ascii_case(":memory:")
-        {
-            return Err(Error::invalid("a SQLite fence needs a file").hint("write sqlite:PATH"));
+        match sqlite_file::typed_in(url).filter(|typed| !sqlite_file::is_private(typed)) {
+            Some(typed) => sqlite_file::resolve(typed).map(Self),
+            None => Err(Error::invalid("a SQLite fence needs a file").hint("write sqlite:PATH")),
         }
-        // A shell does not expand a tilde that follows `sqlite:`.
-        let in_home = given.strip_prefix("~/").zip(std::env::home_dir());
-        let path = in_home.map_or_else(|| given.into(), |(below, home)| home.join(below));
-        Ok(Self(std::path::absolute(&path).unwrap_or(path)))
     }
 
     /// Like [`with`](Self::with), once the fence is known to be there.
@@ -140,16 +131,6 @@ impl Database {
             .or_else(|| holder("READ"))
             .map(|pid| format!(" of process {pid}"))
             .unwrap_or_default()
-    }
-}
-
-/// The scheme and what follows it, without the additions in `jdbc:sqlite:` and `sqlite+DRIVER:`.
-pub(super) fn split_scheme(url: &str) -> (&str, &str) {
-    let (scheme, rest) = url.split_once(':').unwrap_or_default();
-    match scheme.split_once('+') {
-        _ if scheme.eq_ignore_ascii_case("jdbc") => rest.split_once(':').unwrap_or_default(),
-        Some((scheme, driver)) if driver.chars().all(char::is_alphanumeric) => (scheme, rest),
-        _ => (scheme, rest),
     }
 }
 

@@ -24,10 +24,7 @@ pub(super) const SQL: &str = include_str!("install.sql");
 struct SqliteFence(Database);
 
 pub(super) fn is_url(target: &str) -> bool {
-    let (scheme, _) = connection::split_scheme(target);
-    ["sqlite", "sqlite3"]
-        .iter()
-        .any(|known| scheme.eq_ignore_ascii_case(known))
+    crate::sqlite_file::typed_in(target).is_some()
 }
 
 pub(super) fn open(url: &str) -> Result<Box<dyn Fence>> {

@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access};
 
-use super::url::{home, text};
+use super::url::text;
+use crate::sqlite_file::home;
 use crate::{Error, ErrorKind, Result};
 
 const FILE: &str = "fencepost/locks.db";

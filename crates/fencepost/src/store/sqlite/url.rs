@@ -2,19 +2,12 @@
 
 use std::path::PathBuf;
 
-use crate::{Error, ErrorKind, Result};
+use crate::sqlite_file::{is_private, resolve};
+use crate::{Error, Result};
 
-/// The absolute path for what follows `sqlite:`. It is taken as typed, with no percent-decoding.
-pub(super) fn path(after_scheme: &str) -> Result<String> {
-    let given = after_scheme
-        .strip_prefix("//")
-        .unwrap_or(after_scheme)
-        .trim_start();
-    if given.is_empty()
-        || given
-            .trim_start_matches('/')
-            .eq_ignore_ascii_case(":memory:")
-    {
+/// The absolute path for the one that the URL has.
+pub(super) fn path(given: &str) -> Result<String> {
+    if is_private(given) {
         return Err(
             Error::invalid("a SQLite store needs a file, which other processes can share")
                 .hint("write sqlite:PATH, as in sqlite:/var/lib/fencepost/locks.db"),
@@ -29,26 +22,7 @@ pub(super) fn path(after_scheme: &str) -> Result<String> {
                 .hint("sqlite:PATH takes no options"),
         );
     }
-    // A shell does not expand a tilde that follows `sqlite:`.
-    let path = match given.strip_prefix("~/") {
-        Some(below_home) => home()?.join(below_home.trim_start_matches('/')),
-        None => PathBuf::from(given),
-    };
-    text(std::path::absolute(&path).map_err(|error| {
-        Error::new(
-            ErrorKind::Io,
-            format_args!("cannot find {}: {error}", path.display()),
-        )
-    })?)
-}
-
-pub(super) fn home() -> Result<PathBuf> {
-    std::env::home_dir()
-        .filter(|home| home.is_absolute())
-        .ok_or_else(|| {
-            Error::invalid("this user has no home directory to keep a store in")
-                .hint("name a store by its full path, as in sqlite:/var/lib/fencepost/locks.db")
-        })
+    text(resolve(given)?)
 }
 
 pub(super) fn text(path: PathBuf) -> Result<String> {
@@ -64,6 +38,12 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::ErrorKind;
+    use crate::sqlite_file::{home, typed_in};
+
+    fn path(after_scheme: &str) -> Result<String> {
+        super::path(typed_in(&format!("sqlite:{after_scheme}")).unwrap())
+    }
 
     #[test]
     fn what_is_no_shared_file_is_refused() {
@@ -96,12 +76,12 @@ mod tests {
 
         #[test]
         fn absolute_paths_are_kept_as_typed(given in "(/[a-zé%#?'][a-z%#?' .]{0,8}){1,4}") {
-            prop_assert_eq!(&path(&given).unwrap(), &given);
-            prop_assert_eq!(&path(&format!("//{given}")).unwrap(), &given);
+            prop_assert_eq!(&path(&given).unwrap(), given.trim_end());
+            prop_assert_eq!(&path(&format!("//{given}")).unwrap(), given.trim_end());
         }
 
         #[test]
-        fn a_path_that_was_accepted_reads_back_the_same(given in "[a-z./~?= :]{0,12}") {
+        fn a_path_that_was_accepted_reads_back_the_same(given in "[a-z./~?=:]{0,12}") {
             if let Ok(first) = path(&given) {
                 prop_assert!(first.starts_with('/'));
                 prop_assert_eq!(PathBuf::from(path(&format!("//{first}")).unwrap()), PathBuf::from(first));

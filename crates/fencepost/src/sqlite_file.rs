@@ -1,0 +1,97 @@
+//! The file that a `sqlite:` URL names. The store, the fence and the Python and Node packages must
+//! agree on it, since two copies of SQLite in one process corrupt a file that both have open.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use crate::{Error, ErrorKind, Result};
+
+/// The path as typed. The scheme may be a framework's, as in `jdbc:sqlite:` or `sqlite+DRIVER:`.
+pub(crate) fn typed_in(url: &str) -> Option<&str> {
+    let (scheme, rest) = url.trim().split_once(':')?;
+    let (scheme, rest) = match scheme.split_once('+') {
+        _ if scheme.eq_ignore_ascii_case("jdbc") => rest.split_once(':')?,
+        Some((scheme, driver)) if driver.chars().all(char::is_alphanumeric) => (scheme, rest),
+        _ => (scheme, rest),
+    };
+    matches!(&*scheme.to_ascii_lowercase(), "sqlite" | "sqlite3")
+        .then(|| rest.strip_prefix("//").unwrap_or(rest).trim_start())
+}
+
+/// Whether a typed path asks for a database that other processes cannot share.
+pub(crate) fn is_private(typed: &str) -> bool {
+    let name = typed.trim_start_matches('/');
+    typed.is_empty() || name.eq_ignore_ascii_case(":memory:")
+}
+
+/// The absolute path for a typed one. There is no percent-decoding.
+pub(crate) fn resolve(typed: &str) -> Result<PathBuf> {
+    // A shell does not expand a tilde that follows `sqlite:`.
+    let path = match typed.strip_prefix("~/") {
+        Some(below_home) => home()?.join(below_home.trim_start_matches('/')),
+        None => PathBuf::from(typed),
+    };
+    std::path::absolute(&path).map_err(|error| {
+        let cause = format!("cannot find {}: {error}", path.display());
+        Error::new(ErrorKind::Io, cause)
+    })
+}
+
+pub(crate) fn home() -> Result<PathBuf> {
+    let home = std::env::home_dir().filter(|home| home.is_absolute());
+    home.ok_or_else(|| {
+        Error::invalid("this user has no home directory")
+            .hint("name the file by its full path, as in sqlite:/var/lib/fencepost/locks.db")
+    })
+}
+
+/// The file's absolute path, or `None` if the URL names none.
+pub fn named_by(url: &str) -> Option<PathBuf> {
+    resolve(typed_in(url)?).ok()
+}
+
+/// The device and the inode, if the file exists.
+pub fn identity(file: &Path) -> Option<(u64, u64)> {
+    fs::metadata(file).ok().map(|it| (it.dev(), it.ino()))
+}
+
+/// Fails if this process has the file open.
+pub fn require_closed(file: &Path) -> Result<()> {
+    let Some(wanted) = identity(file) else {
+        return Ok(());
+    };
+    let file = file.display();
+    let descriptors = fs::read_dir("/dev/fd").map_err(|error| {
+        let cause = format!("cannot tell whether this process has {file} open: /dev/fd: {error}");
+        Error::new(ErrorKind::Io, cause)
+    })?;
+    let mut open = descriptors.flatten().map(|entry| identity(&entry.path()));
+    if open.any(|other| other == Some(wanted)) {
+        return Err(Error::invalid(format_args!(
+            "this process has {file} open, and a second copy of SQLite in one process can corrupt it"
+        )));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_names_the_same_file() {
+        for url in [
+            "sqlite:/srv/app.db",
+            " SQLite3:///srv/app.db\n",
+            "sqlite+pysqlite:////srv/app.db",
+            "JDBC:sqlite:/srv/app.db",
+        ] {
+            assert_eq!(named_by(url), Some("/srv/app.db".into()), "{url}");
+        }
+        assert_eq!(named_by("sqlite:~//a.db"), named_by("sqlite:~/a.db"));
+        for url in ["app.db", "jdbc:mysql://db/app", "sqlite+a/b:c", "sqlite:"] {
+            assert_eq!(named_by(url), None, "{url}");
+        }
+    }
+}
