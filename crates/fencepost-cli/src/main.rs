@@ -38,11 +38,11 @@ const AFTER_HELP: &str = "\
 Examples:
   fencepost drill
   fencepost run -n backup -- ./backup.sh
-  fencepost run --fence tls.pem tls -c 'pem=$(./renew) && echo \"$pem\" | fencepost write tls.pem'
+  fencepost run --fence tls.pem tls -- fencepost write tls.pem -- ./renew
 
 Exit codes:
   64 bad usage   69 unreachable   75 busy   76 lost   77 refused   78 unfit
-  From write only: 65 empty input
+  65 write got empty input   66 read found nothing   124 stopped at --max-hold
   From drill only: 79 inconclusive   80 failed";
 
 fn main() -> ExitCode {

@@ -103,7 +103,8 @@ async fn leader(store: &Store, name: &Name) -> Result<Option<Contender>> {
 /// The changes of leader, from [`Election::observe`].
 ///
 /// It never reports an older leader after a newer one: if the store goes backwards, the office
-/// counts as vacant. It reads the store several times a second, so it can miss a shorter term.
+/// counts as vacant. Without tokens, that holds for the last 1,024 leaders. It reads the store
+/// several times a second, so it can miss a shorter term.
 ///
 /// ```
 /// # async fn example(store: fencepost::Store) -> fencepost::Result<()> {
