@@ -47,7 +47,6 @@ mod client;
 pub mod doctor;
 pub mod document;
 pub mod fence;
-#[cfg(any(feature = "sqlite", feature = "sqlite-fence"))]
 #[doc(hidden)]
 pub mod sqlite_file;
 mod store;

@@ -27,6 +27,7 @@ pub(crate) fn is_private(typed: &str) -> bool {
 
 /// The absolute path for a typed one. There is no percent-decoding.
 pub(crate) fn resolve(typed: &str) -> Result<PathBuf> {
+    require_plain(typed)?;
     // A shell does not expand a tilde that follows `sqlite:`.
     let path = match typed.strip_prefix("~/") {
         Some(below_home) => home()?.join(below_home.trim_start_matches('/')),
@@ -36,6 +37,26 @@ pub(crate) fn resolve(typed: &str) -> Result<PathBuf> {
         let cause = format!("cannot find {}: {error}", path.display());
         Error::new(ErrorKind::Io, cause)
     })
+}
+
+/// Other drivers' additions would be taken for part of a file's name, and may hold a secret.
+fn require_plain(typed: &str) -> Result<()> {
+    let option = typed
+        .split_once('?')
+        .and_then(|(_, query)| query.split_once('='));
+    let login = typed
+        .split('/')
+        .next()
+        .and_then(|first| first.split_once('@'));
+    let cause = match (option, login) {
+        (_, Some((login, _))) if login.contains(':') => "a SQLite URL takes no password".into(),
+        (Some((option, _)), _) if !option.contains('/') => {
+            format!("unknown option {option:?} in the SQLite URL")
+        }
+        _ if typed.starts_with("file:") => "a SQLite URL takes no file: before its path".into(),
+        _ => return Ok(()),
+    };
+    Err(Error::invalid(cause).hint("write sqlite:PATH, which takes no options"))
 }
 
 pub(crate) fn home() -> Result<PathBuf> {
@@ -93,5 +114,21 @@ mod tests {
         for url in ["app.db", "jdbc:mysql://db/app", "sqlite+a/b:c", "sqlite:"] {
             assert_eq!(named_by(url), None, "{url}");
         }
+    }
+
+    #[test]
+    fn what_other_drivers_add_is_refused_and_not_shown() {
+        for url in [
+            "sqlite+pysqlcipher://:hunter2@/app.db",
+            "sqlite+libsql://db.example?authToken=hunter2",
+            "sqlite:app.db?key=hunter2?x",
+            "sqlite:file::memory:",
+            "jdbc:sqlite:file:app.db",
+        ] {
+            let error = resolve(typed_in(url).unwrap()).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::InvalidInput, "{url}");
+            assert!(!error.to_string().contains("hunter2"), "{error}");
+        }
+        assert!(resolve("./file:me@work.db").is_ok());
     }
 }

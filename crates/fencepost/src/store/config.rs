@@ -86,11 +86,8 @@ fn parse(text: &str, file: &Path) -> Result<Option<String>> {
 }
 
 fn is_relative_sqlite_path(url: &str) -> bool {
-    let Some((scheme, rest)) = url.trim().split_once(':') else {
-        return false;
-    };
-    let path = rest.strip_prefix("//").unwrap_or(rest).trim_start();
-    scheme.eq_ignore_ascii_case("sqlite") && !path.starts_with('/') && !path.starts_with("~/")
+    crate::sqlite_file::typed_in(url)
+        .is_some_and(|path| !path.starts_with('/') && !path.starts_with("~/"))
 }
 
 /// An empty URL is most likely a variable that was never filled in. With a store each, all hosts

@@ -13,15 +13,6 @@ pub(super) fn path(given: &str) -> Result<String> {
                 .hint("write sqlite:PATH, as in sqlite:/var/lib/fencepost/locks.db"),
         );
     }
-    if let Some((_, query)) = given.rsplit_once('?')
-        && let Some((option, _)) = query.split_once('=')
-        && !option.contains('/')
-    {
-        return Err(
-            Error::invalid(format_args!("unknown option {option:?} in the store URL"))
-                .hint("sqlite:PATH takes no options"),
-        );
-    }
     text(resolve(given)?)
 }
 
