@@ -9,8 +9,7 @@ use crate::{Finding, Result, Severity};
 
 const QUERIES: [&str; 2] = [
     "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'innodb_flush_log_at_trx_commit',
-        'log_bin', 'sync_binlog', 'rpl_semi_sync_source_enabled', 'rpl_semi_sync_master_enabled',
-        'wsrep_on', 'group_replication_single_primary_mode')",
+        'log_bin', 'sync_binlog', 'wsrep_on', 'group_replication_single_primary_mode')",
     "SELECT 'engine', COALESCE(engine, 'a view') FROM information_schema.tables
         WHERE table_schema = DATABASE() AND table_name = 'fencepost_documents'",
 ];
@@ -90,12 +89,11 @@ impl Settings {
                 "several members take writes, and a read on one can be behind another",
                 "send all clients to one member",
             )
-        } else if is_on("rpl_semi_sync_source_enabled") || is_on("rpl_semi_sync_master_enabled") {
-            return Finding::ok("failover", "replication is semisynchronous");
         } else if is_on("log_bin") {
+            // Semisynchronous replication turns asynchronous when no replica answers in time.
             (
                 "if this server has replicas, promoting one that lags repeats tokens",
-                "use semisynchronous replication, or run `fencepost advance` after a failover",
+                "run `fencepost advance` after a failover, even with semisynchronous replication",
             )
         } else {
             return Finding::ok("failover", "the binary log is off");

@@ -175,6 +175,9 @@ async fn careless_server_defaults_change_nothing_and_doctor_names_the_unsafe_one
         "offers no TLS",
     );
 
+    site.database
+        .sql("SET GLOBAL rpl_semi_sync_master_timeout = 1, rpl_semi_sync_master_enabled = ON");
+    assert_eq!(severity(&store, "failover").await, Severity::Warning);
     assert_eq!(severity(&store, "fsync").await, Severity::Ok);
     assert_eq!(severity(&store, "table").await, Severity::Ok);
     site.database.sql(
