@@ -19,7 +19,7 @@ use super::{Backend, damaged};
 use crate::client::https::{date, header};
 use crate::client::s3::{Bucket, Call, code};
 use crate::document::backend;
-use crate::{Finding, Result};
+use crate::{Error, ErrorKind, Finding, Result};
 
 /// Without the second, AWS denies the read of a missing object.
 const READ_RIGHTS: &str = "s3:GetObject on the prefix, and s3:ListBucket on the bucket";
@@ -63,6 +63,12 @@ impl S3 {
         self.bucket.send(Call { key: &key, ..call }).await
     }
 
+    /// Behind an endpoint that has the bucket in it, objects work and listings do not. Without this
+    /// check that would be a second store, whose locks exclude none of the first.
+    async fn require_listing(&self) -> Result<()> {
+        self.scan("meta", None).await.map(drop)
+    }
+
     fn version(&self, reply: &Response<Bytes>) -> Result<Version> {
         let tag = header(reply.headers(), ETAG).ok_or_else(|| self.bucket.not_s3("has no ETag"))?;
         Ok(Version(tag.to_owned()))
@@ -103,6 +109,9 @@ impl DocumentStore for S3 {
         content: Content<'_>,
         expected: Option<&Version>,
     ) -> Result<Option<Version>> {
+        if expected.is_none() && key.group() == "meta" {
+            self.require_listing().await?;
+        }
         let condition = expected.map_or((IF_NONE_MATCH, "*"), |tag| (IF_MATCH, tag.0.as_str()));
         let headers = [condition, (CONTENT_TYPE, "application/json")];
         let call = Call {
@@ -144,6 +153,12 @@ impl DocumentStore for S3 {
             ..Call::default()
         };
         let reply = self.bucket.send(call).await?;
+        if reply.status() == 404 && code(&reply) == "NoSuchKey" {
+            let cause =
+                format!("{self} cannot be listed: the server takes the bucket for an object");
+            return Err(Error::new(ErrorKind::Unfit, cause)
+                .hint("leave the bucket's name out of the endpoint"));
+        }
         let listing: Listing = self.bucket.parse(&reply, "s3:ListBucket on the bucket")?;
         let next = listing
             .next_continuation_token
@@ -164,6 +179,7 @@ impl DocumentStore for S3 {
     }
 
     async fn diagnose(&self) -> Result<Vec<Finding>> {
+        self.require_listing().await?;
         Ok(vec![self.versioning().await?, self.lifecycle().await?])
     }
 

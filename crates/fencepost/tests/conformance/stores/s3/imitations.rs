@@ -40,6 +40,9 @@ async fn serve(quirk: Quirk) -> String {
             Quirk::Ignores(condition) => drop(headers.remove(condition)),
             Quirk::ConflictsEveryThirdWrite | Quirk::FailsConnectionsAfterConflicts => {}
         }
+        if uri.query().is_some_and(|query| query.contains("list-type")) {
+            return "<List><IsTruncated>false</IsTruncated></List>".into_response();
+        }
         if method != Method::PUT {
             let object = found.map(|(tag, body)| ([("etag", tag)], body).into_response());
             return object.unwrap_or_else(|| error(404, "NoSuchKey"));

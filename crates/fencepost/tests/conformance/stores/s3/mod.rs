@@ -136,6 +136,20 @@ async fn any_prefix_is_a_store_of_its_own() {
 }
 
 #[tokio::test]
+#[ignore = "needs MinIO"]
+async fn an_endpoint_with_the_bucket_in_it_makes_no_second_store() {
+    let (site, port) = (S3Site::new(), S3::shared().port());
+    let url = site
+        .url()
+        .replace(&format!(":{port}"), &format!(":{port}/locks"));
+    failure(
+        Store::open(&url).await,
+        ErrorKind::Unfit,
+        "out of the endpoint",
+    );
+}
+
+#[tokio::test]
 #[ignore = "needs SeaweedFS"]
 async fn doctor_names_versioning_and_a_rule_that_deletes_tokens() {
     let (server, bucket) = (S3::shared_seaweedfs(), unique("bucket").replace('_', "-"));
