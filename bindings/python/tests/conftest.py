@@ -58,6 +58,12 @@ def etcd():
 
 
 @pytest.fixture(scope="session")
+def zookeeper():
+    with servers.zookeeper() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
 def kubernetes():
     with servers.kubernetes() as url:
         yield url

@@ -202,6 +202,29 @@ def etcd():
         yield f"etcd://{address}"
 
 
+@contextlib.contextmanager
+def zookeeper():
+    port = free_port()
+    jars = ("zookeeper", "slf4j-simple", "netty-codec", "netty-resolver")
+    command = [
+        "java",
+        "-XX:TieredStopAtLevel=1",
+        "-Dzookeeper.admin.enableServer=false",
+        "-cp",
+        ":".join(f"/usr/share/java/{jar}.jar" for jar in jars),
+        "org.apache.zookeeper.server.ZooKeeperServerMain",
+        "zoo.cfg",
+    ]
+    status = f"exec 3<>/dev/tcp/127.0.0.1/{port} && echo srvr >&3 && timeout 2 grep Mode <&3"
+    with tempfile.TemporaryDirectory(prefix="fencepost-python-") as folder:
+        Path(folder, "zoo.cfg").write_text(
+            f"dataDir=./data\nclientPortAddress=127.0.0.1\nclientPort={port}\n"
+            "tickTime=200\nmaxSessionTimeout=3600000\npreAllocSize=1024\n"
+        )
+        with serving(command, ["bash", "-c", status], signal.SIGKILL, cwd=folder):
+            yield f"zk://127.0.0.1:{port}"
+
+
 KUBECONFIG = """
 apiVersion: v1
 kind: Config

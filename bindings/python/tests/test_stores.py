@@ -4,7 +4,7 @@ import pytest
 
 import fencepost
 
-SERVERS = ["mariadb", "s3", "kubernetes", "etcd"]
+SERVERS = ["mariadb", "s3", "kubernetes", "etcd", "zookeeper"]
 
 
 @pytest.fixture
