@@ -215,7 +215,9 @@ def zookeeper():
         "org.apache.zookeeper.server.ZooKeeperServerMain",
         "zoo.cfg",
     ]
-    status = f"exec 3<>/dev/tcp/127.0.0.1/{port} && echo srvr >&3 && timeout 2 grep Mode <&3"
+    status = (
+        f"exec 3<>/dev/tcp/127.0.0.1/{port} && echo srvr >&3 && timeout 2 grep Mode <&3"
+    )
     with tempfile.TemporaryDirectory(prefix="fencepost-python-") as folder:
         Path(folder, "zoo.cfg").write_text(
             f"dataDir=./data\nclientPortAddress=127.0.0.1\nclientPort={port}\n"

@@ -4,7 +4,7 @@ mod access;
 mod cost;
 mod imitations;
 
-use fencepost::{Severity, Store};
+use fencepost::{ErrorKind, Severity, Store};
 use testkit::s3::S3;
 use testkit::{Proxy, unique};
 
