@@ -4,7 +4,7 @@ import pytest
 
 import fencepost
 
-SERVERS = ["mariadb", "s3", "kubernetes", "etcd", "zookeeper"]
+SERVERS = ["mariadb", "s3", "kubernetes", "etcd"]
 
 
 @pytest.fixture
@@ -12,7 +12,7 @@ def memory():
     return "memory:tests"
 
 
-@pytest.mark.parametrize("url", [*SERVERS, "memory"], indirect=True)
+@pytest.mark.parametrize("url", [*SERVERS, "zookeeper", "memory"], indirect=True)
 def test_locks_and_jobs(store, url, name):
     other = fencepost.open(url)
     with store.lock(name) as first:
@@ -37,6 +37,22 @@ def test_a_forked_child_connects_for_itself(store, name, python):
     """)
     program.finish()
     assert store.list(name) == []
+
+
+@pytest.mark.parametrize("url", ["zookeeper"], indirect=True)
+def test_a_forked_child_is_told_that_it_cannot_use_zookeeper(store, name, python):
+    program = python("""
+        with store.lock(name) as grant:
+            if not os.fork():
+                try:
+                    store.lock(name + "-child", wait=0).acquire()
+                except fencepost.Unfit as error:
+                    print(error, flush=True)
+                os._exit(0)
+            os.wait()
+            assert store.check(grant.sequencer)
+    """)
+    assert "only after the fork" in program.finish()
 
 
 @pytest.mark.parametrize("url", ["mariadb", "s3", "kubernetes"], indirect=True)

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -87,6 +87,7 @@ impl Servers {
         session_timeout: Duration,
         resumed: Option<&SessionInfo>,
     ) -> Outcome<Connection> {
+        require_first_process()?;
         let session_timeout = session_timeout.max(SHORTEST_SESSION);
         let silence = (session_timeout / 3).clamp(SHORTEST_SILENCE, LONGEST_SILENCE);
         let mut connector = Client::connector()
@@ -184,6 +185,18 @@ impl Zookeeper {
                 failure => failure,
             })
     }
+}
+
+/// The driver does its I/O on one thread for the whole process. A forked child lacks that thread,
+/// and one of its own would take the parent's events.
+fn require_first_process() -> Result<()> {
+    static FIRST: OnceLock<u32> = OnceLock::new();
+    if *FIRST.get_or_init(std::process::id) == std::process::id() {
+        return Ok(());
+    }
+    let cause = "this process was forked from one that had used ZooKeeper";
+    Err(Error::new(ErrorKind::Unfit, cause)
+        .hint("open the store only after the fork, or start workers as new programs"))
 }
 
 /// Whether the server closed the connection without sending anything.
