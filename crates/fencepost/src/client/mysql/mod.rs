@@ -16,7 +16,9 @@ use futures_util::{FutureExt, StreamExt};
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, DriverError, Error as Failure, Opts, OptsBuilder};
 
-pub(crate) use self::error::{DEADLOCK, DUPLICATE_KEY, code, explain};
+#[cfg(feature = "mysql")]
+pub(crate) use self::error::DUPLICATE_KEY;
+pub(crate) use self::error::{DEADLOCK, code, explain};
 pub(crate) use self::url::is_url;
 use self::url::{SslMode, Target};
 use super::InFlight;
