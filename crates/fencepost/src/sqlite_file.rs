@@ -15,8 +15,12 @@ pub(crate) fn typed_in(url: &str) -> Option<&str> {
         Some((scheme, driver)) if driver.chars().all(char::is_alphanumeric) => (scheme, rest),
         _ => (scheme, rest),
     };
-    matches!(&*scheme.to_ascii_lowercase(), "sqlite" | "sqlite3")
-        .then(|| rest.strip_prefix("//").unwrap_or(rest).trim_start())
+    matches!(&*scheme.to_ascii_lowercase(), "sqlite" | "sqlite3").then(|| typed_after_scheme(rest))
+}
+
+/// The same, from what follows the scheme's colon.
+pub(crate) fn typed_after_scheme(rest: &str) -> &str {
+    rest.strip_prefix("//").unwrap_or(rest).trim_start()
 }
 
 /// Whether a typed path asks for a database that other processes cannot share.
@@ -41,16 +45,19 @@ pub(crate) fn resolve(typed: &str) -> Result<PathBuf> {
 
 /// Other drivers' additions would be taken for part of a file's name, and may hold a secret.
 fn require_plain(typed: &str) -> Result<()> {
-    let option = typed
-        .split_once('?')
-        .and_then(|(_, query)| query.split_once('='));
+    let mut queries = typed.split('?').skip(1);
+    let option = queries.find_map(|query| {
+        query
+            .split_once('=')
+            .filter(|(name, _)| !name.contains('/'))
+    });
     let login = typed
         .split('/')
         .next()
         .and_then(|first| first.split_once('@'));
     let cause = match (option, login) {
         (_, Some((login, _))) if login.contains(':') => "a SQLite URL takes no password".into(),
-        (Some((option, _)), _) if !option.contains('/') => {
+        (Some((option, _)), _) => {
             format!("unknown option {option:?} in the SQLite URL")
         }
         _ if typed.starts_with("file:") => "a SQLite URL takes no file: before its path".into(),
@@ -122,6 +129,7 @@ mod tests {
             "sqlite+pysqlcipher://:hunter2@/app.db",
             "sqlite+libsql://db.example?authToken=hunter2",
             "sqlite:app.db?key=hunter2?x",
+            "sqlite:/srv/why?/app.db?key=hunter2",
             "sqlite:file::memory:",
             "jdbc:sqlite:file:app.db",
         ] {

@@ -32,10 +32,8 @@ pub(crate) fn from_url(url: &str, intent: Intent) -> Result<(Arc<dyn Backend>, S
         return Ok((store?, url));
     }
     #[cfg(feature = "sqlite")]
-    if scheme == "sqlite"
-        && let Some(path) = crate::sqlite_file::typed_in(&url)
-    {
-        let store = super::sqlite::Sqlite::new(path)?;
+    if scheme == "sqlite" {
+        let store = super::sqlite::Sqlite::new(rest)?;
         let url = store.url();
         return Ok((Arc::new(store), url));
     }

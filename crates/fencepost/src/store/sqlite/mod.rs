@@ -48,8 +48,8 @@ pub(super) struct Sqlite {
 }
 
 impl Sqlite {
-    pub(super) fn new(path: &str) -> Result<Self> {
-        let location = Location(url::path(path)?);
+    pub(super) fn new(after_scheme: &str) -> Result<Self> {
+        let location = Location(url::path(after_scheme)?);
         Ok(Self {
             worker: Worker::start(location.clone())?,
             location,

@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use crate::sqlite_file::{is_private, resolve};
+use crate::sqlite_file::{is_private, resolve, typed_after_scheme};
 use crate::{Error, Result};
 
-/// The absolute path for the one that the URL has.
-pub(super) fn path(given: &str) -> Result<String> {
+/// The absolute path for what follows `sqlite:`.
+pub(super) fn path(after_scheme: &str) -> Result<String> {
+    let given = typed_after_scheme(after_scheme);
     if is_private(given) {
         return Err(
             Error::invalid("a SQLite store needs a file, which other processes can share")
@@ -30,11 +31,7 @@ mod tests {
 
     use super::*;
     use crate::ErrorKind;
-    use crate::sqlite_file::{home, typed_in};
-
-    fn path(after_scheme: &str) -> Result<String> {
-        super::path(typed_in(&format!("sqlite:{after_scheme}")).unwrap())
-    }
+    use crate::sqlite_file::home;
 
     #[test]
     fn what_is_no_shared_file_is_refused() {
@@ -67,12 +64,12 @@ mod tests {
 
         #[test]
         fn absolute_paths_are_kept_as_typed(given in "(/[a-zé%#?'][a-z%#?' .]{0,8}){1,4}") {
-            prop_assert_eq!(&path(&given).unwrap(), given.trim_end());
-            prop_assert_eq!(&path(&format!("//{given}")).unwrap(), given.trim_end());
+            prop_assert_eq!(&path(&given).unwrap(), &given);
+            prop_assert_eq!(&path(&format!("//{given}")).unwrap(), &given);
         }
 
         #[test]
-        fn a_path_that_was_accepted_reads_back_the_same(given in "[a-z./~?=:]{0,12}") {
+        fn a_path_that_was_accepted_reads_back_the_same(given in "[a-z./~?= :]{0,12}") {
             if let Ok(first) = path(&given) {
                 prop_assert!(first.starts_with('/'));
                 prop_assert_eq!(PathBuf::from(path(&format!("//{first}")).unwrap()), PathBuf::from(first));
